@@ -1,0 +1,3 @@
+from fabrica.cli.main import main
+
+main()

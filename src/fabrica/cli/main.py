@@ -1,0 +1,86 @@
+"""The `fabrica` command: its table of subcommands, its global flags, and how failures end."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+import fabrica
+
+# Each lives in `fabrica.cli.<name>` as `command`. The summaries are here so that `--help` imports none of them.
+COMMANDS = {
+    "Agents": {
+        "run": "Answer one prompt.",
+        "chat": "Hold a conversation in the terminal.",
+        "sessions": "List, show, export, delete and resume saved sessions.",
+        "batch": "Run one agent over every row of a file.",
+        "worker": "Serve batches from a Temporal server.",
+    },
+    "Commits": {
+        "commit-message": "Propose a message for the staged change.",
+        "commit": "Propose a message, ask, and commit.",
+        "git-hook": "Install or remove the prepare-commit-msg hook.",
+    },
+    "Skills": {
+        "skills": "List, show and check Agent Skills.",
+        "script-policy": "Inspect a skill's script without running it.",
+        "script-execute": "Run an approved script of a skill.",
+    },
+    "Teams": {
+        "fabric": "Run teams of agents from a manifest.",
+        "router": "Hold Codex subagents to a routing policy.",
+    },
+    "Account": {
+        "usage": "Show how much of the subscription is used.",
+        "models": "List the models that you can use.",
+        "doctor": "Check the login, the tools and the settings.",
+        "completion": "Print a shell completion script.",
+    },
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"fabrica.cli.{cmd_name.replace('-', '_')}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(14), summary) for name, summary in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from fabrica.cli.output import ending_cleanly
+
+        with ending_cleanly(ctx):
+            return super().invoke(ctx)
+
+
+@click.group("fabrica", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(fabrica.__version__, message="fabrica %(version)s")
+@click.option("--print-usage", is_flag=True, help="Report the tokens used, on stderr.")
+@click.option("--print-prices", is_flag=True, help="Report what they would cost on the API.")
+@click.option("--verbose-diagnostics", is_flag=True, help="Show paths and each request. Never credentials.")
+def cli(**_: bool) -> None:
+    """Put your ChatGPT (Codex) subscription to work."""
+
+
+def main() -> None:
+    # Start-up makes many objects and no garbage, and nothing needs collecting on the way out.
+    gc.set_threshold(50_000)
+    try:
+        cli(prog_name="fabrica")
+    finally:
+        gc.freeze()
+        try:
+            sys.stdout.flush()
+        except OSError:  # a closed pipe: keep the interpreter from complaining as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,55 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fabrica.cli.output import JSON_WANTED
+from fabrica.system.settings import EFFORTS, PROVIDERS, load_settings
+
+Command = Callable[..., Any]
+
+
+def _remember_json(ctx: click.Context, _parameter: click.Parameter, wanted: bool) -> bool:
+    ctx.meta[JSON_WANTED] = wanted
+    return wanted
+
+
+json_option = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")
+skill_root_option = click.option(
+    "--skill-root",
+    "skill_roots",
+    multiple=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A folder of skills, instead of the default ones. Repeatable.",
+)
+
+
+def stack(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator, in the order given."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def model_options(command: Command) -> Command:
+    """Add the flags that choose a model. The command gets them, merged with the other layers, as `settings`."""
+
+    @wraps(command)
+    def with_settings(*arguments: Any, **values: Any) -> Any:
+        flags = {key: values.pop(key) for key in ("provider", "model", "reasoning_effort", "base_url")}
+        return command(*arguments, settings=load_settings(**flags), **values)
+
+    return stack(
+        click.option("--provider", type=click.Choice(PROVIDERS), help="Where the model runs.  [default: codex]"),
+        click.option("--model", "-m", metavar="NAME", help="The model. See `fabrica models`."),
+        click.option("--reasoning-effort", type=click.Choice(EFFORTS), help="How hard the model thinks."),
+        click.option("--base-url", metavar="URL", help="The endpoint, for the providers responses and chat."),
+    )(with_settings)

@@ -1,0 +1,111 @@
+"""What commands print, and how they end. Answers go to stdout, everything else to stderr."""
+
+import logging
+import re
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NoReturn
+
+import click
+
+from fabrica.core.errors import FabricaError
+from fabrica.core.records import to_json
+from fabrica.core.text import printable
+from fabrica.core.usage import Usage
+
+JSON_WANTED = "fabrica.json"
+
+
+def say(text: str = "") -> None:
+    print(_encodable(printable(text), sys.stdout.encoding), flush=True)
+
+
+def note(text: str = "") -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    unsafe = r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]" if _is_utf8() else r"[^\x00-\x7e]"
+    print(re.sub(unsafe, _json_escape, to_json(value, indent=2)), flush=True)
+
+
+def global_flag(name: str) -> bool:
+    """`print_usage`, `print_prices` or `verbose_diagnostics`."""
+    return bool(click.get_current_context().find_root().params.get(name))
+
+
+def report_usage(usage_by_model: Mapping[str, Usage]) -> None:
+    """Honour `--print-usage` and `--print-prices`."""
+    if global_flag("print_usage"):
+        for model, usage in usage_by_model.items():
+            note(
+                f"Usage ({model}): {usage.input_tokens:,} input tokens ({usage.cached_tokens:,} cached), "
+                f"{usage.output_tokens:,} output tokens ({usage.reasoning_tokens:,} reasoning), "
+                f"{usage.total_tokens:,} total, {usage.requests:,} request{'' if usage.requests == 1 else 's'}"
+            )
+    if global_flag("print_prices"):
+        from fabrica.models.prices import estimate_price
+
+        for model, usage in usage_by_model.items():
+            price = estimate_price(model, usage)
+            note(f"Price ({model}, API-equivalent estimate): {'unknown' if price is None else f'${price:.6f}'}")
+
+
+def fail(message: str) -> NoReturn:
+    """End with status 1, for a command that has already printed its JSON, if any."""
+    note(f"Error: {message}")
+    sys.exit(1)
+
+
+@contextmanager
+def ending_cleanly(ctx: click.Context) -> Iterator[None]:
+    """Show the library's warnings, and turn expected failures into a message and an exit status."""
+    logger, handler = logging.getLogger("fabrica"), _Notes()
+    logger.addHandler(handler)
+    logger.propagate = False
+    logger.setLevel(logging.DEBUG if ctx.params["verbose_diagnostics"] else logging.WARNING)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, _terminate) if on_main_thread else None
+    try:
+        yield
+    except (KeyboardInterrupt, click.Abort):
+        note("\nInterrupted." if sys.stderr.isatty() else "Interrupted.")
+        sys.exit(130)
+    except BrokenPipeError:
+        sys.exit(1)
+    except (FabricaError, OSError) as error:
+        if ctx.meta.get(JSON_WANTED):
+            code = error.code if isinstance(error, FabricaError) else "system_error"
+            print_json({"status": code, "error": str(error)})
+        fail(str(error))
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
+        logger.removeHandler(handler)
+        logger.propagate = True
+        logger.setLevel(logging.NOTSET)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"Warning: {record.getMessage()}" if record.levelno >= logging.WARNING else record.getMessage())
+
+
+def _terminate(number: int, _frame: object) -> None:
+    sys.exit(128 + number)  # unwinds, so that child processes are stopped too
+
+
+def _is_utf8() -> bool:
+    return (sys.stdout.encoding or "utf-8").lower().replace("-", "") == "utf8"
+
+
+def _encodable(text: str, encoding: str | None) -> str:
+    return text if _is_utf8() or not encoding else text.encode(encoding, "replace").decode(encoding)
+
+
+def _json_escape(found: re.Match[str]) -> str:
+    units = found[0].encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    return "".join(f"\\u{unit}" for unit in units)

@@ -1,0 +1,111 @@
+"""What a run yields. It ends with exactly one terminal event: the final `response`, or `task_failed`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import partial
+from typing import Any, Literal
+
+from fabrica.core.records import Record
+from fabrica.core.results import RunResult
+from fabrica.core.tools import Part, ToolOutput
+from fabrica.core.usage import Quota, Usage
+
+
+class NextState(StrEnum):
+    reasoning = "reasoning"
+    tool_call = "tool_call"
+    response = "response"
+
+
+@dataclass(slots=True, kw_only=True)
+class _Event(Record):
+    step: int  # from 1; a step is one model request and the tool calls that it asks for
+    timestamp: datetime = field(default_factory=partial(datetime.now, UTC))
+
+
+@dataclass(slots=True, kw_only=True)
+class TextDeltaEvent(_Event):
+    """A piece of the answer, as it is written."""
+
+    event_type: Literal["text_delta"] = "text_delta"
+    text: str
+
+
+@dataclass(slots=True, kw_only=True)
+class ReasoningEvent(_Event):
+    """A summary of the model's thinking, or its commentary on the way. Never the raw chain of thought."""
+
+    event_type: Literal["reasoning"] = "reasoning"
+    reasoning: str
+    focus: str = ""
+    next_state: NextState | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolExecutionResult(Record):
+    ok: bool
+    output: ToolOutput | None = None
+    error: str | None = None
+    latency_ms: float = 0.0
+
+
+@dataclass(slots=True, kw_only=True)
+class ToolEvent(_Event):
+    event_type: Literal["tool"] = "tool"
+    phase: Literal["start", "finish"]
+    tool_name: str
+    call_id: str
+    arguments: Mapping[str, Any]
+    result: ToolExecutionResult | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class UsageEvent(_Event):
+    """One model request has completed: this run's own, or (`delegated`) one made by a tool's agent."""
+
+    event_type: Literal["usage"] = "usage"
+    model: str
+    usage: Usage
+    total: Usage
+    quota: Quota | None = None
+    delegated: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class RetryEvent(_Event):
+    """The request is sent again in `delay` seconds. Discard the text that it has streamed so far."""
+
+    event_type: Literal["retry"] = "retry"
+    attempt: int
+    delay: float
+    error_code: str
+    message: str
+
+
+@dataclass(slots=True, kw_only=True)
+class ResponseEvent(_Event):
+    """An answer. Graph mode can give several; the last is `final` and carries the run's `result`."""
+
+    event_type: Literal["response"] = "response"
+    response: str | None = None
+    parts: tuple[Part, ...] | None = None
+    final: bool = False
+    result: RunResult[Any] | None = field(default=None, repr=False)
+
+
+@dataclass(slots=True, kw_only=True)
+class TaskFailedEvent(_Event):
+    event_type: Literal["task_failed"] = "task_failed"
+    error_code: str
+    message: str
+    result: RunResult[Any] = field(repr=False)
+
+
+Event = TextDeltaEvent | ReasoningEvent | ToolEvent | UsageEvent | RetryEvent | ResponseEvent | TaskFailedEvent
+
+
+def result_of(event: Event) -> RunResult[Any] | None:
+    """The run's result if `event` is its terminal event."""
+    return event.result if isinstance(event, ResponseEvent | TaskFailedEvent) else None

@@ -1,0 +1,133 @@
+"""The items of a transcript. They are frozen, and a transcript only grows."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from typing import Any, Self
+
+from fabrica.core.errors import InputError
+from fabrica.core.images import check_image_url, data_url
+from fabrica.core.records import Record, to_json
+
+_ROLES = ("user", "assistant", "developer", "system")
+
+
+class _Item(Record):
+    @cached_property
+    def encodings(self) -> dict[str, bytes]:
+        """This item on the wire, by dialect. Models fill it, so that a long history is encoded only once."""
+        return {}
+
+
+@dataclass(frozen=True)
+class TextMessage(_Item):
+    text: str
+    role: str = "user"
+
+    def __post_init__(self) -> None:
+        _check_role(self.role)
+        if not isinstance(self.text, str) or not self.text.strip():
+            raise InputError("A message's text must be a string that is not blank.")
+
+
+@dataclass(frozen=True)
+class ImageMessage(_Item):
+    """An image: a URL (passed on unfetched), a path (read when the run starts) or bytes."""
+
+    image: str | PathLike[str] | bytes
+    text: str | None = None
+    role: str = "user"
+
+    def __post_init__(self) -> None:
+        _check_role(self.role)
+        if self.role == "assistant":
+            raise InputError("Models take no image in an assistant message. Use the role 'user'.")
+        if not isinstance(self.image, str | PathLike | bytes) or not self.image:
+            raise InputError("An image must be a URL, a path or bytes, and not empty.", code="invalid_image")
+        if isinstance(self.image, bytes):
+            data_url(self.image)
+        elif isinstance(self.image, str):
+            check_image_url(self.image)
+
+
+@dataclass(frozen=True)
+class AssistantMessage(_Item):
+    """What a model wrote. A `phase` of `commentary` marks a remark on the way, not the answer."""
+
+    text: str
+    phase: str | None = None
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Reasoning(_Item):
+    """A model's reasoning. It is replayed only to the model that wrote it."""
+
+    model: str
+    summary: tuple[str, ...] = ()
+    encrypted_content: str | None = None
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class ToolCallRequest(_Item):
+    call_id: str
+    tool_name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    id: str | None = None
+    raw_arguments: str | None = None  # as the model wrote them
+    malformed: bool = False  # `raw_arguments` is not a JSON object
+
+    @classmethod
+    def from_json(cls, call_id: str, tool_name: str, raw_arguments: str, id: str | None = None) -> Self:
+        try:
+            arguments = json.loads(raw_arguments or "{}")
+        except (ValueError, RecursionError):
+            arguments = None
+        malformed = not isinstance(arguments, dict)
+        return cls(call_id, tool_name, {} if malformed else arguments, id, raw_arguments, malformed)
+
+    @property
+    def arguments_json(self) -> str:
+        return self.raw_arguments or to_json(self.arguments)
+
+
+@dataclass(frozen=True)
+class ToolCallResult(_Item):
+    """What the model is told about a call.
+
+    `status` is `success`, `unknown_tool`, `invalid_arguments`, `tool_failure`, `timeout`, `denied` or `interrupted`.
+    """
+
+    call_id: str
+    tool_name: str
+    result_text: str
+    status: str = "success"
+    images: tuple[str, ...] = ()  # URLs
+
+    @classmethod
+    def interrupted(cls, call: ToolCallRequest, *, started: bool) -> Self:
+        outcome = "It may or may not have taken effect: check before you repeat it." if started else "It did not run."
+        return cls(call.call_id, call.tool_name, f"Error: the call was interrupted. {outcome}", "interrupted")
+
+
+Message = TextMessage | ImageMessage
+Item = TextMessage | ImageMessage | AssistantMessage | Reasoning | ToolCallRequest | ToolCallResult
+
+
+def unanswered_calls(items: Iterable[Item]) -> list[ToolCallRequest]:
+    """The calls that have no result yet. A backend refuses a history that holds one."""
+    calls: dict[str, ToolCallRequest] = {}
+    for item in items:
+        if isinstance(item, ToolCallRequest):
+            calls[item.call_id] = item
+        elif isinstance(item, ToolCallResult):
+            calls.pop(item.call_id, None)
+    return list(calls.values())
+
+
+def _check_role(role: str) -> None:
+    if role not in _ROLES:
+        raise InputError(f"Unknown role {role!r}. Use one of: {', '.join(_ROLES)}.")

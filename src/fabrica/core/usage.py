@@ -1,0 +1,60 @@
+"""Tokens spent, and how much of the subscription is left."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fabrica.core.records import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Usage(Record):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0  # part of the input
+    reasoning_tokens: int = 0  # part of the output
+    requests: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.requests + other.requests,
+        )
+
+    def model_dump(self, *, mode: Literal["python", "json"] = "python") -> dict[str, Any]:
+        return {**Record.model_dump(self), "total_tokens": self.total_tokens}
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaWindow(Record):
+    used_percent: float
+    window_minutes: int
+    resets_at: float | None = None  # Unix seconds
+    name: str | None = None  # set when the limit is for one family of models
+
+    @property
+    def label(self) -> str:
+        """Named by its length, because plans differ in which window comes first."""
+        minutes = self.window_minutes
+        if minutes == 7 * 1440:
+            length = "weekly"
+        elif minutes % 1440 == 0:
+            length = f"{minutes // 1440}-day"
+        else:
+            length = f"{minutes // 60}-hour" if minutes % 60 == 0 else f"{minutes}-minute"
+        return f"{self.name} {length}" if self.name else length
+
+
+@dataclass(frozen=True, slots=True)
+class Quota(Record):
+    """The state of a subscription. It holds nothing that identifies the account."""
+
+    windows: tuple[QuotaWindow, ...] = ()
+    plan: str | None = None
+    credits: str | None = None

@@ -1,0 +1,1 @@
+"""The machine: settings, files, child processes, HTTP."""

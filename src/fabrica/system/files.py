@@ -1,0 +1,87 @@
+"""Reading files as people save them, and writing them all or nothing."""
+
+import codecs
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from fabrica.core.errors import InputError
+from fabrica.core.images import MAX_IMAGE_BYTES, data_url, is_image_url
+from fabrica.core.tools import local_path
+
+# UTF-32 comes first: its little-endian mark begins like UTF-16's.
+_BYTE_ORDER_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def encoding_of(head: bytes) -> str:
+    """The codec that a file's first bytes call for. It drops the byte order mark."""
+    return next((name for marks, name in _BYTE_ORDER_MARKS if head.startswith(marks)), "utf-8-sig")
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """Text with no byte order mark and `\\n` line ends. `name` is what an error calls the input."""
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{name} is binary, not text. Give a UTF-8 text file.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: str | os.PathLike[str], *, max_bytes: int, name: str | None = None) -> bytes:
+    name = name or os.fspath(path)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+    if len(data) > max_bytes:
+        raise InputError(f"{name} is over the limit of {max_bytes:,} bytes. Give a smaller file.")
+    return data
+
+
+def read_text(path: str | os.PathLike[str], *, max_bytes: int, name: str | None = None) -> str:
+    return decode_text(read_bytes(path, max_bytes=max_bytes, name=name), name or os.fspath(path))
+
+
+def image_url(source: str | os.PathLike[str] | bytes) -> str:
+    """A URL that a model can take. Never call this with a path that a model wrote."""
+    if isinstance(source, bytes):
+        return data_url(source)
+    if is_image_url(source):
+        return str(source)
+    name = os.fspath(source)
+    return data_url(read_bytes(local_path(source), max_bytes=MAX_IMAGE_BYTES, name=name), name)
+
+
+@contextmanager
+def replacing(path: Path, *, mode: int | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when the block ends well. Without `mode`, an existing mode is kept."""
+    if mode is None:
+        with suppress(FileNotFoundError):
+            mode = stat.S_IMODE(path.stat().st_mode)
+    temporary = path.with_name(f".fabrica-{os.urandom(6).hex()}.tmp")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            if mode is not None:
+                os.chmod(temporary, mode)
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, data: bytes, *, mode: int | None = None) -> None:
+    with replacing(path, mode=mode) as file:
+        file.write(data)

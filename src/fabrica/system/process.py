@@ -1,0 +1,139 @@
+"""Child processes: no shell, bounded output, and nothing left running afterwards."""
+
+import asyncio
+import math
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+from fabrica.core.threads import in_thread, is_abandoned
+
+_POLL_SECONDS = 0.05
+_DRAIN_SECONDS = 1.0  # a descendant that left the process group may hold the pipes open for ever
+
+
+@dataclass(frozen=True)
+class ProcessResult:
+    returncode: int
+    stdout: bytes
+    stderr: bytes
+    stdout_truncated: bool
+    stderr_truncated: bool
+    timed_out: bool
+
+
+def child_environment(**extra: str) -> dict[str, str]:
+    """Our environment without our credentials."""
+    return {name: value for name, value in os.environ.items() if name != "FABRICA_API_KEY"} | extra
+
+
+def run_process(
+    command: Sequence[str | os.PathLike[str]],
+    *,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    timeout: float | None = None,
+    max_output: int = 2**20,
+    on_stdout: Callable[[bytes], bool] | None = None,
+    pass_fds: Sequence[int] = (),
+) -> ProcessResult:
+    """Run `command` in a process group of its own, and kill that group however the call ends.
+
+    Output past `max_output` bytes a stream is read and dropped. `on_stdout` takes stdout piece by piece instead, and
+    ends the process by returning False. A program that cannot be started raises `OSError`.
+    """
+    with subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=child_environment() if env is None else env,
+        stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        start_new_session=True,
+        pass_fds=pass_fds,
+    ) as process:
+        stdout, stderr = _Capture(max_output), _Capture(max_output)
+        try:
+            if process.stdin:
+                threading.Thread(target=_feed, args=(process.stdin, stdin), daemon=True).start()
+            deadline = math.inf if timeout is None else time.monotonic() + timeout
+            timed_out = _pump(process, on_stdout or stdout.take, stderr.take, deadline)
+        finally:
+            kill_group(process.pid)
+    return ProcessResult(process.returncode, bytes(stdout.data), bytes(stderr.data), stdout.cut, stderr.cut, timed_out)
+
+
+async def run_process_async(command: Sequence[str | os.PathLike[str]], **options: Any) -> ProcessResult:
+    """`run_process` for async code. When it is cancelled, the process is dead before the cancellation goes on."""
+    ended = threading.Event()
+
+    def work() -> ProcessResult:
+        try:
+            return run_process(command, **options)
+        finally:
+            ended.set()
+
+    try:
+        return await in_thread(work)
+    except asyncio.CancelledError:
+        await in_thread(ended.wait, _DRAIN_SECONDS)
+        raise
+
+
+def kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+class _Capture:
+    def __init__(self, limit: int) -> None:
+        self.limit, self.data, self.cut = limit, bytearray(), False
+
+    def take(self, chunk: bytes) -> bool:
+        room = self.limit - len(self.data)
+        self.data += chunk[:room]
+        self.cut |= len(chunk) > room
+        return True
+
+
+def _feed(pipe: IO[bytes], data: bytes) -> None:
+    with suppress(OSError, ValueError), pipe:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[pipe.write(rest) :]
+
+
+def _pump(
+    process: subprocess.Popen[bytes], stdout: Callable[[bytes], bool], stderr: Callable[[bytes], bool], deadline: float
+) -> bool:
+    """Read until the process is done or no longer wanted. Return whether it ran out of time."""
+    assert process.stdout and process.stderr
+    exited = False
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, stdout)
+        selector.register(process.stderr, selectors.EVENT_READ, stderr)
+        while selector.get_map() or not exited:
+            if time.monotonic() >= deadline or is_abandoned():
+                return not exited and not is_abandoned()
+            if not selector.get_map():
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
+            else:
+                for key, _ in selector.select(_POLL_SECONDS):
+                    if not (chunk := os.read(key.fd, 2**16)):
+                        selector.unregister(key.fd)
+                    elif not key.data(chunk):
+                        return False
+            if not exited and process.poll() is not None:
+                exited, deadline = True, time.monotonic() + _DRAIN_SECONDS
+                kill_group(process.pid)
+    return False

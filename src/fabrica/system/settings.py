@@ -1,0 +1,166 @@
+"""Settings, strongest first: flag, environment, the project's `.fabrica.toml`, the user's `config.toml`, default."""
+
+import logging
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fabrica.core.errors import ConfigurationError
+from fabrica.system import paths
+from fabrica.system.files import read_text
+
+PROVIDERS = ("codex", "responses", "chat", "local")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+PROJECT_FILE = ".fabrica.toml"
+PROJECT_KEYS = ("model", "reasoning_effort", "exclude")  # a cloned repository is untrusted
+_MAX_FILE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Settings:
+    provider: str = "codex"
+    model: str | None = None
+    reasoning_effort: str | None = None
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    codex_base_url: str = "https://chatgpt.com/backend-api"
+    codex_auth_file: str | None = None
+    context_window: int | None = None
+    idle_timeout: float = 300.0
+    max_retries: int = 5
+    exclude: tuple[str, ...] = ()  # gitignore patterns of files whose content never goes to a model
+    sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # key -> where it was set
+
+
+def load_settings(*, cwd: Path | None = None, **flags: object) -> Settings:
+    """Read every layer afresh. A flag whose value is None was not given."""
+    layers = [*_user_layer(), *_project_layer(cwd), *_environment_layer()]
+    layers += [(key, value, f"--{key.replace('_', '-')}") for key, value in flags.items() if value is not None]
+    values: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    for key, raw, source in layers:
+        value = _parse(key, raw, source)
+        if key == "exclude" and key in values:
+            value, source = values[key] + value, f"{sources[key]}, {source}"
+        values[key], sources[key] = value, source
+    if values.get("provider") == "local" and sources.get("model", "").endswith(PROJECT_FILE):
+        # For this provider a model is a download or a file to load, which is the user's choice alone.
+        logging.getLogger("fabrica").warning("The local provider ignores `model` in %s.", sources.pop("model"))
+        del values["model"]
+        for key, raw, source in _user_layer():
+            if key == "model":
+                values[key], sources[key] = _parse(key, raw, source), source
+    return Settings(**values, sources=sources)
+
+
+def user_file() -> Path:
+    return paths.config_dir() / "config.toml"
+
+
+def _user_layer() -> Iterator[tuple[str, object, str]]:
+    return _file_layer(user_file())
+
+
+def _project_layer(cwd: Path | None) -> Iterator[tuple[str, object, str]]:
+    for folder in reversed(paths.project_folders(cwd)):
+        for key, value, source in _file_layer(folder / PROJECT_FILE):
+            if key in KEYS and key not in PROJECT_KEYS:
+                raise ConfigurationError(
+                    f"{source}: a project may set only {', '.join(PROJECT_KEYS)}, not `{key}`. "
+                    f"Remove it; if you want it, set it in {user_file()}."
+                )
+            yield key, value, source
+
+
+def _environment_layer() -> Iterator[tuple[str, object, str]]:
+    for key in KEYS:
+        variable = f"FABRICA_{key.upper()}"
+        if value := os.environ.get(variable, "").strip():
+            yield key, value, variable
+
+
+def _file_layer(path: Path) -> Iterator[tuple[str, object, str]]:
+    if not os.path.isfile(path):
+        return
+    import tomllib
+
+    try:
+        table = tomllib.loads(read_text(path, max_bytes=_MAX_FILE_BYTES))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigurationError(f"{path} is not valid TOML: {error}.") from None
+    for key, value in table.items():
+        yield key, value, str(path)
+
+
+def _parse(key: str, value: object, source: str) -> object:
+    if key not in KEYS:
+        from difflib import get_close_matches
+
+        close = get_close_matches(key.lower(), KEYS, n=1)
+        fix = f"Did you mean `{close[0]}`?" if close else f"The keys are: {', '.join(KEYS)}."
+        raise ConfigurationError(f"{source}: unknown key `{key}`. {fix}")
+    try:
+        return KEYS[key](value)
+    except ValueError as error:  # the value is not shown: it may be a key, or a URL that holds one
+        raise ConfigurationError(f"{source}: `{key}` must be {error}.") from None
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
+        raise ValueError("one line of text")
+    return value.strip()
+
+
+def _url(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"(?i)https?://[^\s/@]+(/\S*)?", value.strip()):
+        raise ValueError("an http:// or https:// URL with no password in it")
+    return value.strip()
+
+
+def _one_of(choices: tuple[str, ...]) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if (choice := str(value).strip().lower()) not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return choice
+
+    return parse
+
+
+def _number(kind: type[int] | type[float], least: float) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        try:
+            if least <= (number := kind(str(value))) < math.inf:
+                return number
+        except ValueError:
+            pass
+        raise ValueError(f"a {'whole ' if kind is int else ''}number, at least {least}")
+
+    return parse
+
+
+def _patterns(value: object) -> tuple[str, ...]:
+    patterns = [each.strip() for each in value.split(",")] if isinstance(value, str) else value
+    if not isinstance(patterns, list) or not all(isinstance(each, str) for each in patterns):
+        raise ValueError('a list of patterns, such as ["secrets/", "*.pem"]')
+    if any(pattern.startswith("!") for pattern in patterns):
+        raise ValueError("a list of patterns that do not start with `!`: exclusions only add up")
+    return tuple(filter(None, patterns))
+
+
+KEYS: dict[str, Callable[[object], object]] = {
+    "provider": _one_of(PROVIDERS),
+    "model": _text,
+    "reasoning_effort": _one_of(EFFORTS),
+    "base_url": _url,
+    "api_key": _text,
+    "codex_base_url": _url,
+    "codex_auth_file": _text,
+    "context_window": _number(int, 256),
+    "idle_timeout": _number(float, 0.01),
+    "max_retries": _number(int, 0),
+    "exclude": _patterns,
+}

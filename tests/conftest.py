@@ -1,0 +1,48 @@
+import os
+import socket
+
+import pytest
+
+USER_VARIABLES = ("FABRICA_", "CODEX_", "XDG_", "OPENAI_", "GIT_", "OTEL_", "AWS_")
+
+
+@pytest.fixture(autouse=True)
+def home(request, tmp_path_factory, monkeypatch):
+    """An empty HOME and working folder, so that no test meets the user's settings or the real backend."""
+    if request.node.get_closest_marker("live_codex"):
+        yield None
+        return
+    home = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(USER_VARIABLES) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    with socket.socket() as unused:  # bound but not listening: a connection is refused
+        unused.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("FABRICA_CODEX_BASE_URL", f"http://127.0.0.1:{unused.getsockname()[1]}/backend-api")
+        monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+        yield home
+
+
+@pytest.fixture
+def backend(home, monkeypatch):
+    """A running loopback Codex backend, with a login for it in HOME. Script it with `backend.script(...)`."""
+    from fabrica.testing import LoopbackBackend
+
+    with LoopbackBackend() as backend:
+        for name, value in backend.login(home / ".codex").items():
+            monkeypatch.setenv(name, value)
+        yield backend
+
+
+@pytest.fixture
+def cli():
+    """Run `fabrica ...` in this process: `cli("run", "hi", input="...")` gives exit_code, stdout and stderr."""
+    from click.testing import CliRunner
+
+    from fabrica.cli.main import cli
+
+    return lambda *arguments, input=None: CliRunner().invoke(
+        cli, [str(each) for each in arguments], input=input, catch_exceptions=False
+    )

@@ -1,0 +1,66 @@
+"""Helpers that tests in any folder may import."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+TOOLS = ROOT / ".tools"  # filled by scripts/install-tools
+FABRICA = [sys.executable, "-m", "fabrica"]
+PROGRAMS = {
+    "codex": TOOLS / "npm/node_modules/.bin/codex",
+    "codex-oldest": TOOLS / "npm-oldest/node_modules/.bin/codex",
+    "mcp-server-everything": TOOLS / "npm/node_modules/.bin/mcp-server-everything",
+    "temporal": TOOLS / "conda/bin/temporal",
+}
+
+
+def missing(reason):
+    """Skip on a developer's machine. CI installs everything, so there it is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(name):
+    """The path of an outside program."""
+    return shutil.which(PROGRAMS.get(name, name)) or missing(f"{name} is not installed")
+
+
+def require_loopback_only():
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.fail("Run this through scripts/isolated, which leaves no network but loopback.")
+
+
+def fabrica(*arguments, input="", **options):
+    """Run the command as a real process."""
+    command = [*FABRICA, *map(str, arguments)]
+    return subprocess.run(command, input=input, capture_output=True, text=True, timeout=100, check=False, **options)
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def code_blocks(page, language="python"):
+    """The fenced examples of a page, such as `docs/agents.md`, in order."""
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    assert blocks, f"{page} has no {language} example"
+    return blocks
+
+
+def run_examples(page, **names):
+    """Run a page's Python examples as one script, and return its variables."""
+    namespace = {"__name__": "__main__", **names}
+    for block in code_blocks(page):
+        exec(compile(block, page, "exec"), namespace)
+    return namespace
