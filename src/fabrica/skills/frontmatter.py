@@ -1,0 +1,106 @@
+"""The YAML block at the top of a SKILL.md. Every scalar stays text, so `version: 1.10` means what it says."""
+
+import re
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fabrica.core.errors import InputError
+
+MAX_FRONTMATTER_CHARS = 65_536
+_MAX_DEPTH = 20
+_OPENING = re.compile(r"[\s\ufeff]*---[ \t\xa0]*\n")
+_CLOSING = re.compile(r"\n(?:---|\.\.\.)[ \t\xa0]*(?:\n|\Z)")
+_ENTRY = re.compile(r"^([A-Za-z_][\w-]*)[ \t]*:", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Frontmatter:
+    fields: dict[str, Any]
+    end: int  # where the body starts
+    fault: str | None = None  # why it is not valid YAML, if it was read leniently
+
+
+class _Invalid(Exception):
+    pass
+
+
+def read_frontmatter(text: str, name: str) -> Frontmatter | None:
+    """None if `text` has no closed block at its top. `name` is what an error calls the file."""
+    opening = _OPENING.match(text)
+    closing = opening and _CLOSING.search(text, opening.end() - 1)
+    if not opening or not closing:
+        return None
+    block = text[opening.end() : closing.start() + 1]
+    if len(block) > MAX_FRONTMATTER_CHARS:
+        raise InputError(
+            f"The frontmatter of {name} is over the limit of {MAX_FRONTMATTER_CHARS:,} characters. "
+            "Move the long text below the closing `---`.",
+            code="skill_too_large",
+        )
+    try:
+        return Frontmatter(_parse(block, text.count("\n", 0, opening.end())), closing.end())
+    except _Invalid as fault:
+        fields = _parse_leniently(block)
+        # With no key in it, this is prose between two horizontal rules, and belongs to the body.
+        return Frontmatter(fields, closing.end(), str(fault)) if fields else None
+
+
+def _parse(block: str, lines_above: int = 0) -> dict[str, Any]:
+    """Built from the parser's events: the loader would guess types, and overflows the C stack on deep nesting."""
+    import yaml
+
+    anchors: dict[str, Any] = {}
+
+    def value_of(event: Any, following: Callable[[], Any], depth: int) -> Any:
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = event.value
+        elif isinstance(event, yaml.AliasEvent) and event.anchor in anchors:
+            return anchors[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent) and depth < _MAX_DEPTH:
+            value = []
+            while not isinstance(each := following(), yaml.CollectionEndEvent):
+                value.append(value_of(each, following, depth + 1))
+            if isinstance(event, yaml.MappingStartEvent):
+                value = _mapping(value[::2], value[1::2])
+        else:
+            raise _Invalid(f"line {lines_above + event.start_mark.line + 1}: an unknown alias, or nesting too deep")
+        if event.anchor:
+            # An alias of a collection can multiply a small file into a huge value.
+            anchors[event.anchor] = value if isinstance(value, str) else f"*{event.anchor}"
+        return value
+
+    try:
+        following = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(block).get_event
+        following()  # the start of the stream
+        if isinstance(following(), yaml.StreamEndEvent):
+            return {}
+        fields = value_of(following(), following, 0)
+        following()  # the end of the document
+        if not isinstance(fields, dict) or not isinstance(following(), yaml.StreamEndEvent):
+            raise _Invalid("it is not one set of `key: value` lines")
+    except (yaml.YAMLError, UnicodeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise _Invalid(f"line {lines_above + mark.line + 1}" if mark else "it holds a control character") from None
+    return fields
+
+
+def _mapping(keys: list[Any], values: list[Any]) -> dict[str, Any]:
+    if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
+        raise _Invalid("a key is repeated, or is not text")
+    return dict(zip(keys, values, strict=True))
+
+
+def _parse_leniently(block: str) -> dict[str, Any]:
+    """Each entry on its own: as YAML if it is that, else as plain text, so that one bad line costs no other."""
+    fields: dict[str, Any] = {}
+    parts = _ENTRY.split(textwrap.dedent(block.replace("\xa0", " ")))
+    for key, rest in zip(parts[1::2], parts[2::2], strict=True):
+        try:
+            fields[key] = _parse(f"value: {rest.expandtabs(2)}")["value"]
+        except _Invalid:
+            lines = (line.strip() for line in rest.split("\n") if not line.startswith("#"))
+            fields[key] = " ".join(filter(None, lines))
+    return fields
