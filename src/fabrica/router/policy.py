@@ -1,0 +1,138 @@
+"""The routing policy: which model and effort a child may use, and how many children there may be."""
+
+from __future__ import annotations
+
+import os
+
+from fabrica.core.errors import ConfigurationError, InputError
+from fabrica.router.errors import PolicyViolation
+from fabrica.router.toml_files import TomlReader
+from fabrica.router.values import Value, shown
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+DEFAULT_POLICY_FILE = os.path.join(os.path.dirname(__file__), "default_policy.toml")
+PROHIBITED_EFFORT = "ultra"
+PROHIBITED_REASON = f"child reasoning effort '{PROHIBITED_EFFORT}' is prohibited"
+MAX_ROUTES = 200  # all of them must fit in the context that a hook may add
+
+
+class Route(Value):
+    model: str
+    effort: str
+
+    def _check(self) -> None:
+        for key, value in vars(self).items():
+            if not isinstance(value, str) or not value.isprintable() or value.split() != [value] or len(value) > 100:
+                raise _invalid(f"`{key}` must be a name of up to 100 characters with no spaces, not {shown(value)}")
+        if self.effort.lower() == PROHIBITED_EFFORT:
+            raise _invalid(f"{PROHIBITED_REASON}, also in a policy. Remove that route")
+        if self.effort != self.effort.lower():
+            raise _invalid(f"Codex spells efforts in lower case. Write {shown(self.effort.lower())}")
+
+    def __str__(self) -> str:
+        return f"{self.model}/{self.effort}"
+
+
+class RoutingPolicy(Value):
+    routine: tuple[Route, ...]
+    conditional: tuple[Route, ...] = ()
+    max_children: int | None = None
+    allow_nested: bool = True
+    allow_numeric_fork_turns: bool = True
+
+    def _check(self) -> None:
+        if not self.routine:
+            raise _invalid("`routine` needs at least one route. To forbid all children, also set max_children = 0")
+        if len(self.routes) > MAX_ROUTES:
+            raise _invalid(f"a policy may have at most {MAX_ROUTES} routes")
+        if len(set(self.routes)) != len(self.routes):
+            raise _invalid(f"the route {max(self.routes, key=self.routes.count)} is listed twice. Remove one")
+        if self.max_children is not None and (type(self.max_children) is not int or self.max_children < 0):
+            raise _invalid("`max_children` must be a whole number, at least 0, with no quotes")
+        for key in ("allow_nested", "allow_numeric_fork_turns"):
+            if not isinstance(getattr(self, key), bool):
+                raise _invalid(f"`{key}` must be true or false, with no quotes")
+
+    @property
+    def routes(self) -> tuple[Route, ...]:
+        return (*self.routine, *self.conditional)
+
+    def denial(self, model: str | None, effort: str | None) -> str | None:
+        """Why a child may not run on this route, and which routes it may use. None if it is allowed."""
+        objection = self._objection(model, effort)
+        return objection and f"{objection}. {self._offer()}"
+
+    def _objection(self, model: object, effort: object) -> str | None:
+        if effort == PROHIBITED_EFFORT:
+            return PROHIBITED_REASON
+        if not model or not effort:
+            return "a child needs an explicit model and reasoning effort"
+        if not any((route.model, route.effort) == (model, effort) for route in self.routes):
+            return f"model {shown(model)} at reasoning effort {shown(effort)} is not an allowed route"
+        return None
+
+    def _offer(self) -> str:
+        offer = f"Allowed routes (model/reasoning_effort): {', '.join(map(str, self.routine))}."
+        return f"{offer} Only to escalate: {', '.join(map(str, self.conditional))}." if self.conditional else offer
+
+
+def load_policy(path: str | os.PathLike[str] | None = None) -> RoutingPolicy:
+    """Read a policy file, or with None the packaged default. A broken file raises; nothing stands in for it."""
+    return read_policy(DEFAULT_POLICY_FILE if path is None else os.path.expanduser(path), TomlReader())
+
+
+def routine_routes() -> tuple[Route, ...]:
+    return load_policy().routine
+
+
+def conditional_routes() -> tuple[Route, ...]:
+    return load_policy().conditional
+
+
+def validate_child_effort(effort: str, policy: RoutingPolicy | None = None) -> str:
+    """Return `effort` if some route uses it. Otherwise raise `PolicyViolation`."""
+    if effort == PROHIBITED_EFFORT:
+        raise PolicyViolation(PROHIBITED_REASON)
+    policy = policy or load_policy()
+    if not any(route.effort == effort for route in policy.routes):
+        raise PolicyViolation(f"child reasoning effort {shown(effort)} is not in the policy. {policy._offer()}")
+    return effort
+
+
+def read_policy(path: str, reader: TomlReader) -> RoutingPolicy:
+    try:
+        return policy_from(reader.read(path, dict), path)
+    except InputError as error:
+        raise ConfigurationError(str(error), code="invalid_policy") from None
+
+
+def policy_from(table: dict[str, Any], name: str) -> RoutingPolicy:
+    keys = list(RoutingPolicy.__annotations__)
+    try:
+        if (version := table.get("version", 1)) != 1:
+            raise _invalid(f"this Fabrica reads `version = 1`, not {shown(version)}. Correct it, or upgrade Fabrica")
+        if unknown := sorted(table.keys() - {"version", *keys}):
+            raise _invalid(f"unknown key {shown(unknown[0])}. The keys are: version, {', '.join(keys)}")
+        routes = {key: _routes(key, table.get(key, [])) for key in ("routine", "conditional")}
+        return RoutingPolicy(**({key: table[key] for key in keys if key in table} | routes))
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{name}: {error}", code=error.code) from None
+
+
+def _routes(key: str, entries: object) -> tuple[Route, ...]:
+    form = '{ model = "...", effort = "..." }'
+    if not isinstance(entries, list):
+        raise _invalid(f"`{key}` must be a list of {form}")
+    for number, entry in enumerate(entries, 1):
+        if isinstance(entry, dict) and (misplaced := entry.keys() & RoutingPolicy.__annotations__):
+            raise _invalid(f"`{min(misplaced)}` is inside route {number} of `{key}`. Move it to the top of the file")
+        if not isinstance(entry, dict) or entry.keys() != {"model", "effort"}:
+            raise _invalid(f"route {number} of `{key}` must be {form}, not {shown(entry)}")
+    return tuple(Route(**entry) for entry in entries)
+
+
+def _invalid(problem: str) -> ConfigurationError:
+    return ConfigurationError(f"{problem}.", code="invalid_policy")

@@ -1,0 +1,99 @@
+"""TOML as Codex reads it, and a cache that spares the hook from importing a parser."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from fabrica.core.errors import InputError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+MAX_FILE_BYTES = 4 * 2**20
+_CACHE_VERSION = 1
+_MAX_CACHED = 2000
+
+
+def parse_toml(text: str, name: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        complaint = str(error)
+
+    import tomlkit  # it knows TOML 1.1, as Codex does
+
+    try:
+        return tomlkit.parse(text.replace("\r\n", "\n")).unwrap()
+    except Exception:  # on broken text it raises more than its own errors
+        raise InputError(f"{name} is not valid TOML: {complaint}. Correct it there.") from None
+
+
+class TomlReader:
+    """With a `cache` file, content that was seen before is not parsed again. Call `save` to keep what was learnt."""
+
+    def __init__(self, cache: str | None = None) -> None:
+        self._cache = cache
+        self._known = _read_cache(cache) if cache else {}
+        self._learnt = False
+
+    def read(self, path: str, summarise: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
+        """What `summarise` makes of the file's table. Only that is cached, as the rest may hold secrets."""
+        data = _read_bytes(path)
+        if self._cache is None:
+            return summarise(parse_toml(_decode(data, path), path))
+
+        from hashlib import blake2b
+
+        key = f"{summarise.__name__}:{blake2b(data, digest_size=16).hexdigest()}"
+        if key not in self._known:
+            self._known[key], self._learnt = summarise(parse_toml(_decode(data, path), path)), True
+        return self._known[key]
+
+    def save(self) -> None:
+        if not self._cache or not self._learnt:
+            return
+        try:
+            text = json.dumps({"version": _CACHE_VERSION, "files": dict(list(self._known.items())[-_MAX_CACHED:])})
+            with open(self._cache, "w", opener=private) as file:  # torn, it is no JSON and counts as empty
+                file.write(text)
+        except (OSError, TypeError):
+            pass
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
+
+def _read_cache(path: str) -> dict[str, dict[str, Any]]:
+    try:
+        with open(path, "rb") as file:
+            stored = json.load(file)
+        return dict(stored["files"]) if stored["version"] == _CACHE_VERSION else {}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+
+
+# `system.files` takes longer to import than the hook may run, so it is asked only about unusual text.
+def _read_bytes(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+                raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Make it smaller.")
+            return data
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _decode(data: bytes, name: str) -> str:
+    if data.isascii() and b"\r" not in data and b"\0" not in data:
+        return data.decode()
+
+    from fabrica.system.files import decode_text
+
+    return decode_text(data, name)
