@@ -3,7 +3,9 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 from fabrica.core.errors import InputError
 from fabrica.skills.skill import SKILL_FILE, SkillError
@@ -39,8 +41,9 @@ def confined(folder: Path, path: str, label: str) -> str:
     return real
 
 
-def read_start(folder: Path, path: str, label: str, size: int) -> bytes:
-    """Up to `size` bytes of a regular file. `label` is what an error calls it."""
+@contextmanager
+def opened(folder: Path, path: str, label: str) -> Iterator[tuple[BinaryIO, os.stat_result]]:
+    """A regular file of the skill. `label` is what an error calls it."""
     where = f"{folder}/{path}"
     if "/" in path or os.path.islink(where):
         where = confined(folder, path, label)
@@ -51,7 +54,7 @@ def read_start(folder: Path, path: str, label: str, size: int) -> bytes:
             if not stat.S_ISREG(status.st_mode):
                 raise SkillError(f"`{label}` is not a regular file. Name a file.", code="invalid_path")
             with open(descriptor, "rb", buffering=4096, closefd=False) as file:
-                return file.read(min(size, status.st_size))
+                yield file, status
         finally:
             os.close(descriptor)
     except (FileNotFoundError, NotADirectoryError):
@@ -60,6 +63,11 @@ def read_start(folder: Path, path: str, label: str, size: int) -> bytes:
         ) from None
     except OSError as error:
         raise SkillError(f"Cannot read `{label}`: {error.strerror}.") from None
+
+
+def read_start(folder: Path, path: str, label: str, size: int) -> bytes:
+    with opened(folder, path, label) as (file, status):
+        return file.read(min(size, status.st_size))
 
 
 def read_document(folder: Path, path: str, label: str, max_chars: int) -> str:

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fabrica.core.errors import InputError
-
 MAX_FRONTMATTER_CHARS = 65_536
 _MAX_DEPTH = 20
 _OPENING = re.compile(r"[\s\ufeff]*---[ \t\xa0]*\n")
@@ -19,32 +17,30 @@ _ENTRY = re.compile(r"^([A-Za-z_][\w-]*)[ \t]*:", re.MULTILINE)
 class Frontmatter:
     fields: dict[str, Any]
     end: int  # where the body starts
-    fault: str | None = None  # why it is not valid YAML, if it was read leniently
+    fault: str | None = None  # completes "the frontmatter ..."
 
 
 class _Invalid(Exception):
     pass
 
 
-def read_frontmatter(text: str, name: str) -> Frontmatter | None:
-    """None if `text` has no closed block at its top. `name` is what an error calls the file."""
+def read_frontmatter(text: str) -> Frontmatter | None:
+    """None if `text` has no closed block at its top."""
     opening = _OPENING.match(text)
     closing = opening and _CLOSING.search(text, opening.end() - 1)
     if not opening or not closing:
         return None
     block = text[opening.end() : closing.start() + 1]
     if len(block) > MAX_FRONTMATTER_CHARS:
-        raise InputError(
-            f"The frontmatter of {name} is over the limit of {MAX_FRONTMATTER_CHARS:,} characters. "
-            "Move the long text below the closing `---`.",
-            code="skill_too_large",
-        )
+        fault = f"is over the limit of {MAX_FRONTMATTER_CHARS:,} characters and was not read; move text into the body"
+        return Frontmatter({}, closing.end(), fault)
     try:
         return Frontmatter(_parse(block, text.count("\n", 0, opening.end())), closing.end())
-    except _Invalid as fault:
+    except _Invalid as cause:
+        fault = f"is not valid YAML ({cause}) and was read as plain text; put quotes around a value that holds `: `"
         fields = _parse_leniently(block)
         # With no key in it, this is prose between two horizontal rules, and belongs to the body.
-        return Frontmatter(fields, closing.end(), str(fault)) if fields else None
+        return Frontmatter(fields, closing.end(), fault) if fields else None
 
 
 def _parse(block: str, lines_above: int = 0) -> dict[str, Any]:

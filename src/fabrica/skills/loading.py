@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from fabrica.skills.files import MAX_CHARS, read_document
@@ -88,6 +89,17 @@ def not_found(skill_id: str, roots: Sequence[Path]) -> SkillError:
     close = get_close_matches(skill_id.lower(), all_folders(roots), n=1)
     fix = f"Did you mean `{close[0]}`?" if close else "See `fabrica skills list`, or give a --skill-root."
     return SkillError(f"No skill root holds {skill_id}/{SKILL_FILE}. {fix}", code="skill_not_found")
+
+
+@contextmanager
+def naming_roots(roots: Sequence[Path], verbose: bool) -> Iterator[None]:
+    """Paths are private, so an error names them only when asked to."""
+    try:
+        yield
+    except SkillError as error:
+        if not verbose:
+            raise
+        raise SkillError(f"{error} (Skill roots: {', '.join(map(str, roots))})", code=error.code) from None
 
 
 def _skills_in(root: Path) -> Iterator[tuple[str, Path]]:

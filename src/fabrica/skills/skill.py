@@ -42,10 +42,7 @@ class Skill:
     def warnings(self) -> Iterator[str]:
         """The problems that are worth a word whenever the skill is used."""
         if self.yaml_fault:
-            yield (
-                f"the frontmatter is not valid YAML ({self.yaml_fault}) and was read as plain text; "
-                "put quotes around a value that holds `: `"
-            )
+            yield f"the frontmatter {self.yaml_fault}"
         if name := unicodedata.normalize("NFC", self._value("name")):
             if name != name.lower() or not re.fullmatch(r"[^\W_]+(-[^\W_]+)*", name):
                 yield "`name` must be lower-case letters, digits and single inner hyphens"
@@ -78,6 +75,6 @@ def parse_skill(text: str, skill_id: str, folder: Path | None = None) -> Skill:
     """The skill that the decoded text of a SKILL.md describes."""
     if not (text := text.lstrip("\ufeff").strip()):
         raise SkillError(f"The {SKILL_FILE} of the skill `{skill_id}` is empty. Write its instructions there.")
-    if found := read_frontmatter(text, f"the skill `{skill_id}`"):
+    if found := read_frontmatter(text):
         return Skill(skill_id, text, text[found.end :].lstrip("\n"), found.fields, found.fault, folder)
     return Skill(skill_id, text, text, folder=folder)

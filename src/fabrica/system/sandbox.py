@@ -139,7 +139,8 @@ def installation(program: Path) -> list[Path]:
     shared = [*(home / ".local" for home in _homes()), _real(Path.cwd())]
     needed = [program]
     for prefix in dict.fromkeys(prefixes):
-        if any(folder.is_relative_to(_real(prefix)) for folder in shared):  # it holds the user's files too
+        # Such a prefix holds the user's own files too.
+        if not (prefix / "lib").is_dir() or any(folder.is_relative_to(_real(prefix)) for folder in shared):
             needed += (prefix / name for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
         else:
             needed.append(prefix)

@@ -1,0 +1,12 @@
+import random
+
+import pytest
+
+from tests.skill_support import check_random_frontmatter
+
+
+@pytest.mark.parametrize("seed", range(1, 21))
+def test_frontmatter_survives_noise(seed):
+    source = random.Random(seed)
+    for _ in range(10_000):
+        check_random_frontmatter(source)
