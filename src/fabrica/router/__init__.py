@@ -10,6 +10,13 @@ if TYPE_CHECKING:
         handle_subagent_start_document,
     )
     from fabrica.router.errors import InstallationError, PolicyViolation, ProtocolViolation
+    from fabrica.router.installer import (
+        InstallationReport,
+        install_user_config,
+        installation_status,
+        plan_user_installation,
+        rollback_user_config,
+    )
     from fabrica.router.policy import (
         Route,
         RoutingPolicy,
@@ -33,6 +40,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InstallationError",
+    "InstallationReport",
     "PolicyViolation",
     "PreToolUseDenyOutput",
     "PreToolUseInput",
@@ -49,9 +57,13 @@ __all__ = [
     "handle_pre_tool_use_document",
     "handle_session_start_document",
     "handle_subagent_start_document",
+    "install_user_config",
+    "installation_status",
     "load_policy",
     "parse_hook_input",
+    "plan_user_installation",
     "role_contracts",
+    "rollback_user_config",
     "routine_routes",
     "session_start_context",
     "subagent_start_context",
@@ -65,6 +77,8 @@ __getattr__, __dir__ = lazy_exports(
         "fabrica.router.documents": "handle_pre_tool_use_document handle_session_start_document "
         "handle_subagent_start_document",
         "fabrica.router.errors": "InstallationError PolicyViolation ProtocolViolation",
+        "fabrica.router.installer": "InstallationReport install_user_config installation_status "
+        "plan_user_installation rollback_user_config",
         "fabrica.router.policy": "Route RoutingPolicy conditional_routes load_policy routine_routes "
         "validate_child_effort",
         "fabrica.router.protocol": "PreToolUseDenyOutput PreToolUseInput SessionStartInput SessionStartOutput "

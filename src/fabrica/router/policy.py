@@ -116,8 +116,8 @@ def policy_from(table: dict[str, Any], name: str) -> RoutingPolicy:
             raise _invalid(f"this Fabrica reads `version = 1`, not {shown(version)}. Correct it, or upgrade Fabrica")
         if unknown := sorted(table.keys() - {"version", *keys}):
             raise _invalid(f"unknown key {shown(unknown[0])}. The keys are: version, {', '.join(keys)}")
-        routes = {key: _routes(key, table.get(key, [])) for key in ("routine", "conditional")}
-        return RoutingPolicy(**({key: table[key] for key in keys if key in table} | routes))
+        routine, conditional = (_routes(key, table.get(key, [])) for key in keys[:2])
+        return RoutingPolicy(routine, conditional, **{key: table[key] for key in keys[2:] if key in table})
     except ConfigurationError as error:
         raise ConfigurationError(f"{name}: {error}", code=error.code) from None
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 
 from fabrica.core.errors import InputError
+from fabrica.router.state import private
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,11 +63,6 @@ class TomlReader:
                 file.write(text)
         except (OSError, TypeError):
             pass
-
-
-def private(path: str, flags: int) -> int:
-    """An `opener` for files that only their owner may read."""
-    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
 def _read_cache(path: str) -> dict[str, dict[str, Any]]:

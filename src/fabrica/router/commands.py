@@ -1,0 +1,88 @@
+"""`fabrica-router-hook`: one JSON document from Codex on stdin, and at most one on stdout.
+
+It starts once for every spawn, so nothing that it imports may import `typing`, `dataclasses` or `pathlib`.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from fabrica.router.protocol import HookInput, HookOutput
+
+EVENTS = {"pre-tool-use": "PreToolUse", "session-start": "SessionStart", "subagent-start": "SubagentStart"}
+TIMEOUT_SECONDS = 10
+_USAGE = f"""\
+usage: fabrica-router-hook {{{",".join(EVENTS)}}} [--codex-home PATH]
+
+Answer one Codex hook event from stdin. With --codex-home, apply the policy installed there,
+check role files, count children and log; without it, apply the packaged policy to the event alone."""
+
+
+def main() -> NoReturn:
+    gc.disable()
+    status = run(sys.argv[1:])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # the interpreter's own shutdown takes a quarter as long as its start
+
+
+def run(arguments: list[str]) -> int:
+    match arguments:
+        case [command] if command in EVENTS:
+            return _answer(EVENTS[command], None)
+        case [command, "--codex-home", home] if command in EVENTS and home.strip():
+            return _answer(EVENTS[command], os.path.abspath(home))
+        case ["-h" | "--help"]:
+            print(_USAGE)
+            return 0
+    print(_USAGE, file=sys.stderr)
+    return 2
+
+
+def _answer(event_name: str, codex_home: str | None) -> int:
+    import signal
+
+    from fabrica.core.errors import FabricaError
+    from fabrica.router.protocol import MAX_DOCUMENT_BYTES, encode_hook_output, parse_event
+
+    signal.alarm(TIMEOUT_SECONDS - 2)  # a hook that dies blocks the spawn; one that times out may let it through
+    try:
+        event = parse_event(sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1), (event_name,), strict=False)
+        if (output := _handle(event, codex_home)) is not None:
+            print(encode_hook_output(output))
+    except (FabricaError, OSError) as error:
+        print(f"fabrica-router-hook: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        signal.alarm(0)
+    return 0
+
+
+def _handle(event: HookInput, codex_home: str | None) -> HookOutput | None:
+    if codex_home is not None:
+        from fabrica.router.hook import InstalledHook
+
+        return InstalledHook(codex_home).answer(event)
+
+    from fabrica.router.protocol import PreToolUseInput, SessionStartInput
+
+    if isinstance(event, PreToolUseInput):
+        from fabrica.router.spawns import validate_pre_tool_use
+
+        return validate_pre_tool_use(event)
+
+    from fabrica.router.roles import session_start_context, subagent_start_context
+
+    return session_start_context(event) if isinstance(event, SessionStartInput) else subagent_start_context(event)
+
+
+if __name__ == "__main__":
+    main()
