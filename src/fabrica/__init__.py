@@ -1,1 +1,73 @@
+"""Fabrica puts a ChatGPT (Codex) subscription to work from Python and the shell."""
+
+from fabrica.core.lazy import lazy_exports
+
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False  # see core/lazy.py
+if TYPE_CHECKING:
+    from fabrica.agent import Agent
+    from fabrica.core.errors import FabricaError, InputError, ModelError, RunFailedError, ToolError
+    from fabrica.core.events import (
+        Event,
+        NextState,
+        ReasoningEvent,
+        ResponseEvent,
+        RetryEvent,
+        TaskFailedEvent,
+        TextDeltaEvent,
+        ToolEvent,
+        ToolExecutionResult,
+        UsageEvent,
+    )
+    from fabrica.core.messages import AssistantMessage, ImageMessage, TextMessage, ToolCallRequest, ToolCallResult
+    from fabrica.core.results import RunResult
+    from fabrica.core.tools import ImagePart, JsonPart, RegisteredTool, TextPart, ToolDefinition, ToolOutput
+    from fabrica.core.usage import Quota, Usage
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "fabrica.agent": "Agent",
+            "fabrica.core.errors": "FabricaError InputError ModelError RunFailedError ToolError",
+            "fabrica.core.events": "Event NextState ReasoningEvent ResponseEvent RetryEvent TaskFailedEvent "
+            "TextDeltaEvent ToolEvent ToolExecutionResult UsageEvent",
+            "fabrica.core.messages": "AssistantMessage ImageMessage TextMessage ToolCallRequest ToolCallResult",
+            "fabrica.core.results": "RunResult",
+            "fabrica.core.tools": "ImagePart JsonPart RegisteredTool TextPart ToolDefinition ToolOutput",
+            "fabrica.core.usage": "Quota Usage",
+        },
+    )
+
+__all__ = [
+    "Agent",
+    "AssistantMessage",
+    "Event",
+    "FabricaError",
+    "ImageMessage",
+    "ImagePart",
+    "InputError",
+    "JsonPart",
+    "ModelError",
+    "NextState",
+    "Quota",
+    "ReasoningEvent",
+    "RegisteredTool",
+    "ResponseEvent",
+    "RetryEvent",
+    "RunFailedError",
+    "RunResult",
+    "TaskFailedEvent",
+    "TextDeltaEvent",
+    "TextMessage",
+    "TextPart",
+    "ToolCallRequest",
+    "ToolCallResult",
+    "ToolDefinition",
+    "ToolError",
+    "ToolEvent",
+    "ToolExecutionResult",
+    "ToolOutput",
+    "Usage",
+    "UsageEvent",
+]

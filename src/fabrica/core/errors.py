@@ -2,6 +2,7 @@
 
 FabricaError
 ├── InputError             an argument or a file cannot be used
+│   └── ToolSignatureError
 ├── ConfigurationError     a setting or the machine is not set up for this
 ├── MissingExtraError      an optional package is not installed
 ├── ToolError              raised by a tool: the model reads the message and the run goes on
@@ -23,6 +24,10 @@ class FabricaError(Exception):
 
 class InputError(FabricaError, ValueError):
     code = "invalid_input"
+
+
+class ToolSignatureError(InputError, TypeError):
+    code = "invalid_tool"
 
 
 class ConfigurationError(FabricaError, ValueError):

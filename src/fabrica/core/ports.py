@@ -64,6 +64,7 @@ ModelEvent = TextDelta | Retry | Quota | ModelResponse
 class Model(ABC):
     name: str
     context_window: int = 128_000  # tokens
+    reasoning_effort: str | None = None  # for requests that name none
 
     @abstractmethod
     def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:

@@ -11,6 +11,12 @@ from fabrica.core.usage import Usage
 OutputT_co = TypeVar("OutputT_co", covariant=True)
 
 
+class History(tuple[Item, ...]):
+    """A transcript that remembers its conversation, so that going on from it keeps the backend's prompt cache."""
+
+    conversation_id: str | None = None
+
+
 @dataclass(frozen=True)
 class RunResult(Generic[OutputT_co]):
     status: str  # "success", or the error code of the `task_failed` event

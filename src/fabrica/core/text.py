@@ -24,3 +24,11 @@ def clip(text: str, limit: int) -> str:
     if len(mark) > limit // 2:
         mark = "[truncated]" if limit > 20 else "…"
     return text[: limit - len(mark)] + mark
+
+
+def unfenced(text: str) -> str:
+    """`text` without the Markdown code fence that a model may have put around all of it."""
+    text = text.strip()
+    if text.startswith("```") and text.endswith("```") and "\n" in text:
+        return text.partition("\n")[2][:-3].strip()
+    return text

@@ -1,0 +1,34 @@
+"""Models: the subscription, any OpenAI-compatible endpoint, and an embedded one. And the port, to write your own."""
+
+from typing import TYPE_CHECKING
+
+from fabrica.core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from fabrica.core.ports import Model, ModelRequest, ModelResponse, TextDelta
+    from fabrica.models.chat import ChatModel
+    from fabrica.models.codex.model import CodexModel
+    from fabrica.models.local import LocalModel
+    from fabrica.models.responses import ResponsesModel
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "fabrica.core.ports": "Model ModelRequest ModelResponse TextDelta",
+            "fabrica.models.chat": "ChatModel",
+            "fabrica.models.codex.model": "CodexModel",
+            "fabrica.models.local": "LocalModel",
+            "fabrica.models.responses": "ResponsesModel",
+        },
+    )
+
+__all__ = [
+    "ChatModel",
+    "CodexModel",
+    "LocalModel",
+    "Model",
+    "ModelRequest",
+    "ModelResponse",
+    "ResponsesModel",
+    "TextDelta",
+]

@@ -1,0 +1,1 @@
+"""The Codex backend behind a ChatGPT subscription."""

@@ -1,0 +1,230 @@
+"""Any JSON Schema in the backend's strict form, and answers in that form turned back.
+
+an optional property       ->  the property, or null to omit it
+a map with free keys       ->  a list of {key, value}
+a value of any type        ->  its JSON, in a string
+a root that is no object   ->  {"value": ...}
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from fabrica.core.errors import InputError
+
+Schema = Mapping[str, Any]
+_KEPT = ("enum", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems")
+_HINTED = ("default", "format", "pattern", "minLength", "maxLength", "uniqueItems")  # strict mode may refuse these
+_TYPES = {
+    "null": type(None),
+    "boolean": bool,
+    "integer": int,
+    "number": float,
+    "string": str,
+    "array": list,
+    "object": dict,
+}
+
+
+class StrictSchema:
+    def __init__(self, original: Schema) -> None:
+        self._root = original
+        self._names: dict[str, str] = {}  # reference -> its name under $defs
+        self._definitions: dict[str, Schema] = {}
+        try:
+            self._wrapped = _kind(self._resolved(original)) != "object"
+            strict = self._strict(self._resolved(original))
+        except (RecursionError, AttributeError, TypeError):
+            raise InputError("The output schema is malformed, or refers to itself with no end.") from None
+        self.schema = _object({"value": strict}) if self._wrapped else strict
+        if self._definitions:
+            self.schema["$defs"] = self._definitions
+
+    def restore(self, value: Any) -> Any:
+        """A value that already has the original form passes through: not every server enforces a schema."""
+        if self._wrapped and isinstance(value, dict) and value.keys() == {"value"}:
+            value = value["value"]
+        return self._restore(value, self._root)
+
+    def _strict(self, node: Any) -> dict[str, Any]:
+        if isinstance(node, Mapping) and isinstance(reference := node.get("$ref"), str):
+            return {"$ref": f"#/$defs/{self._define(reference)}"}
+        node = self._resolved(node)
+        strict: dict[str, Any]
+        match kind := _kind(node):
+            case "any":
+                strict = {"type": "string"}
+            case "union":
+                strict = {"anyOf": [self._strict(branch) for branch in _branches(node)]}
+            case "object":
+                strict = _object({name: self._property(node, name) for name in node.get("properties", {})})
+            case "map":
+                entry = _object({"key": {"type": "string"}, "value": self._strict(_values(node))})
+                strict = {"type": "array", "items": entry}
+            case "array":
+                members = [self._strict(each) for each in node.get("prefixItems") or [node.get("items", {})]]
+                strict = {"type": "array", "items": members[0] if len(members) == 1 else {"anyOf": members}}
+            case _:
+                strict = {"type": kind}
+        if kind not in ("union", "map", "object"):
+            strict |= {key: node[key] for key in _KEPT if key in node}
+        notes = [node.get("description"), "Any JSON value, encoded as a string." if kind == "any" else None]
+        notes += [f"{key}: {json.dumps(node[key], default=str)}" for key in _HINTED if node.get(key) is not None]
+        return strict | ({"description": " ".join(filter(None, notes))} if any(notes) else {})
+
+    def _property(self, parent: Schema, name: str) -> dict[str, Any]:
+        node = parent["properties"][name]
+        strict = self._strict(node)
+        if name in parent.get("required", ()) or self._fits(None, node):
+            return strict
+        return {"anyOf": [strict, {"type": "null"}]}
+
+    def _define(self, reference: str) -> str:
+        if reference not in self._names:
+            name = re.sub(r"\W", "_", reference.rpartition("/")[2], flags=re.ASCII)
+            name += f"_{len(self._names)}" if name in self._names.values() else ""
+            self._names[reference] = name
+            self._definitions[name] = self._strict(self._resolved({"$ref": reference}))
+        return self._names[reference]
+
+    def _resolved(self, node: Any) -> Schema:
+        """The node with `$ref` and `allOf` folded in, and `const` as an enum."""
+        if not isinstance(node, Mapping):
+            return {}
+        parents = [self._target(node["$ref"])] if "$ref" in node else []
+        merged = {key: value for key, value in node.items() if key not in ("$ref", "allOf")}
+        for parent in map(self._resolved, [*parents, *node.get("allOf", ())]):
+            if "properties" in parent:
+                merged["properties"] = {**parent["properties"], **merged.get("properties", {})}
+            if "required" in parent:
+                merged["required"] = [*parent["required"], *merged.get("required", ())]
+            merged = {**parent, **merged}
+        if isinstance(merged.get("items"), list):  # how older drafts write a tuple
+            merged["prefixItems"] = merged.pop("items")
+        return merged | ({"enum": [merged["const"]]} if "const" in merged else {})
+
+    def _target(self, reference: str) -> Any:
+        target: Any = self._root
+        with suppress(LookupError, ValueError, TypeError):
+            if reference == "#" or reference.startswith("#/"):
+                for token in unquote(reference).split("/")[1:]:
+                    key = token.replace("~1", "/").replace("~0", "~")
+                    target = target[int(key)] if isinstance(target, list) else target[key]
+                return target
+        raise InputError(f"The schema's $ref {reference!r} does not point into the schema itself. Inline it.")
+
+    def _restore(self, value: Any, node: Any) -> Any:
+        node = self._resolved(node)
+        match _kind(node), value:
+            case "any", str():
+                with suppress(ValueError):
+                    return json.loads(value)
+            case "union", _:
+                for branch in _branches(node):
+                    if self._fits(value, branch):
+                        return self._restore(value, branch)
+            case "object", dict():
+                properties, required = node.get("properties", {}), node.get("required", ())
+                return {
+                    name: self._restore(member, properties[name]) if name in properties else member
+                    for name, member in value.items()
+                    if member is not None or name in required or self._fits(None, properties.get(name))
+                }
+            case "map", list() if _is_entries(value):
+                return {entry["key"]: self._restore(entry["value"], _values(node)) for entry in value}
+            case "array", list():
+                fixed, rest = node.get("prefixItems", ()), node.get("items")
+                return [self._restore(each, fixed[at] if at < len(fixed) else rest) for at, each in enumerate(value)]
+        return value
+
+    def _fits(self, value: Any, node: Any) -> bool:
+        """Enough of a check to tell a union's branches apart. Validation comes later."""
+        node = self._resolved(node)
+        match kind := _kind(node):
+            case "any":
+                return isinstance(value, str)
+            case "union":
+                return any(self._fits(value, branch) for branch in _branches(node))
+            case "map":
+                return isinstance(value, dict) or (isinstance(value, list) and _is_entries(value))
+            case "object":
+                properties, required = node.get("properties", {}), node.get("required", ())
+                return (
+                    isinstance(value, dict)
+                    and set(required) <= value.keys() <= properties.keys()
+                    and all(
+                        self._fits(value[name], properties[name])
+                        for name in value
+                        if _is_tag(properties[name], value[name])
+                    )
+                )
+            case "array":
+                return isinstance(value, list) and (
+                    "items" not in node or all(self._fits(each, node["items"]) for each in value[:1])
+                )
+        exact = type(value) is _TYPES.get(kind) or (kind == "number" and type(value) is int)
+        return exact and value in node.get("enum", [value])
+
+
+def embedded(schema: Any, pointer: str) -> Any:
+    """`schema` with its references adjusted to its new place at `pointer` inside another schema."""
+    if isinstance(schema, Mapping):
+        return {
+            key: pointer + value[1:]
+            if key == "$ref" and isinstance(value, str) and value[:1] == "#"
+            else embedded(value, pointer)
+            for key, value in schema.items()
+        }
+    return [embedded(each, pointer) for each in schema] if isinstance(schema, list) else schema
+
+
+def _kind(node: Schema) -> str:
+    kind = node.get("type")
+    if isinstance(kind, list):
+        return "union"
+    if "properties" not in node and ("anyOf" in node or "oneOf" in node):
+        return "union"
+    if kind is None and "enum" in node:
+        kinds = _enum_types(node)
+        return kinds[0] if len(kinds) == 1 else "union"
+    if kind == "object" or (kind is None and "properties" in node):
+        is_open = node.get("additionalProperties", "properties" not in node) or node.get("patternProperties")
+        return "map" if is_open and not node.get("properties") else "object"
+    return str(kind or ("array" if "items" in node else "any"))
+
+
+def _branches(node: Schema) -> list[Any]:
+    if branches := node.get("anyOf") or node.get("oneOf"):
+        return list(branches)
+    shared = {key: value for key, value in node.items() if key not in ("description", "default", "const")}
+    if "enum" in node:
+        return [
+            {"type": kind, "enum": [value for value in node["enum"] if type(value) is _TYPES[kind]]}
+            for kind in _enum_types(node)
+        ]
+    return [{"type": kind} if kind == "null" else {**shared, "type": kind} for kind in node["type"]]
+
+
+def _enum_types(node: Schema) -> list[str]:
+    return [kind for kind, python_type in _TYPES.items() if any(type(value) is python_type for value in node["enum"])]
+
+
+def _values(node: Schema) -> Any:
+    return next(iter(node.get("patternProperties", {}).values()), node.get("additionalProperties"))
+
+
+def _is_tag(node: Any, value: Any) -> bool:
+    return value is not None and isinstance(node, Mapping) and ("const" in node or "enum" in node)
+
+
+def _is_entries(value: list[Any]) -> bool:
+    return all(
+        isinstance(each, dict) and each.keys() == {"key", "value"} and isinstance(each["key"], str) for each in value
+    )
+
+
+def _object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

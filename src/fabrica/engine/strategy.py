@@ -1,0 +1,63 @@
+"""A step strategy decides what to ask next, and what an answer means."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from fabrica.core.errors import FabricaError
+from fabrica.core.events import Event
+from fabrica.core.messages import Item, TextMessage
+from fabrica.core.ports import Model, ModelResponse
+from fabrica.core.tools import Part
+
+MAX_REPAIRS = 2  # in a row
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """The next request, apart from the transcript."""
+
+    model: Model
+    instructions: str
+    cue: tuple[Item, ...] = ()  # added to the transcript first
+    tool_choice: str = "auto"
+    output_schema: Mapping[str, Any] | None = None
+    streams_text: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    output: object
+    parts: tuple[Part, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    items: Sequence[Item] = ()  # added after the response's own; tool calls among them are run
+    events: Sequence[Event] = ()
+    answer: Answer | None = None  # ends the run
+    failure: FabricaError | None = None  # ends the run
+
+
+class Strategy(Protocol):
+    def next_turn(self) -> Turn: ...
+
+    def judge(self, response: ModelResponse, step: int) -> Verdict: ...
+
+    def recall(self, last: ModelResponse) -> Answer | None:
+        """The answer, if the last response of an earlier run was that run's end."""
+
+
+class Repairs:
+    """Tells the model what was wrong with its answer, a bounded number of times."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def ask(self, problem: str, code: str) -> Verdict:
+        self.count += 1
+        if self.count > MAX_REPAIRS:
+            message = f"The model gave no usable answer in {self.count} tries: {problem}"
+            return Verdict(failure=FabricaError(message, code=code))
+        return Verdict([TextMessage(f"That answer cannot be used: {problem}\nAnswer again, corrected.", "developer")])

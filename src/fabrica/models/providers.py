@@ -1,0 +1,49 @@
+"""From settings to a model."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from fabrica.core.errors import ConfigurationError
+from fabrica.core.ports import Model
+
+if TYPE_CHECKING:
+    from fabrica.system.settings import Settings
+
+
+def load_model(model: Model | str | None = None, settings: "Settings | None" = None) -> Model:
+    """The model that the settings describe; a name replaces only theirs. A `Model` is returned as it is."""
+    if isinstance(model, Model):
+        return model
+    from fabrica.system.settings import load_settings
+
+    settings = settings or load_settings()
+    if model is not None:
+        settings = replace(settings, model=model)
+    if settings.provider in ("responses", "chat"):
+        return _endpoint_model(settings)
+    if settings.sources.get("base_url") == "--base-url":
+        raise ConfigurationError("--base-url is for the providers responses and chat. Add --provider with one of them.")
+    if settings.provider == "local":
+        from fabrica.models.local import LocalModel
+
+        return LocalModel(settings.model, context_window=settings.context_window)
+    from fabrica.models.codex.model import CodexModel
+
+    return CodexModel(settings=settings)
+
+
+def _endpoint_model(settings: "Settings") -> Model:
+    from fabrica.models.chat import ChatModel
+    from fabrica.models.responses import ResponsesModel
+
+    if settings.model is None:
+        raise ConfigurationError(
+            f"The provider {settings.provider} has no default model. Name one with --model or FABRICA_MODEL."
+        )
+    if settings.base_url is None and settings.api_key is None:
+        raise ConfigurationError(
+            f"The provider {settings.provider} needs --base-url (FABRICA_BASE_URL), or FABRICA_API_KEY for OpenAI's API."
+        )
+    keys = ("base_url", "api_key", "reasoning_effort", "context_window", "idle_timeout", "max_retries")
+    options: dict[str, Any] = {key: value for key in keys if (value := getattr(settings, key)) is not None}
+    return (ChatModel if settings.provider == "chat" else ResponsesModel)(settings.model, **options)

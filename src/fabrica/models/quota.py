@@ -1,0 +1,51 @@
+"""Reading the subscription's state. Only allow-listed fields get through: the reply also names the account."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fabrica.core.usage import Quota, QuotaWindow
+from fabrica.models.failures import number, reset_moment
+
+
+def quota_from_headers(headers: Mapping[str, str]) -> Quota | None:
+    windows = []
+    for header, used in headers.items():
+        if found := header.endswith("-used-percent") and re.match(r"x-codex-(?:(.+)-)?(?:primary|secondary)-", header):
+            prefix = found[0]
+            resets_at = reset_moment(headers.get(f"{prefix}reset-at"), headers.get(f"{prefix}reset-after-seconds"))
+            windows += _window(used, number(headers.get(f"{prefix}window-minutes")), resets_at, found[1])
+    return Quota(tuple(windows), _word(headers.get("x-codex-plan-type"))) if windows else None
+
+
+def quota_from_usage(document: Mapping[str, Any]) -> Quota:
+    windows = list(_windows(document.get("rate_limit"), None))
+    additional = document.get("additional_rate_limits")
+    for limit in map(_table, additional if isinstance(additional, list) else ()):
+        windows += _windows(limit.get("rate_limit"), limit.get("limit_name") or "other")
+    credit = _table(document.get("credits"))
+    balance = "unlimited" if credit.get("unlimited") else credit.get("balance") if credit.get("has_credits") else None
+    return Quota(tuple(windows), _word(document.get("plan_type")), _word(balance))
+
+
+def _windows(limit: object, name: object) -> Iterator[QuotaWindow]:
+    for key in ("primary_window", "secondary_window"):
+        window = _table(_table(limit).get(key))
+        minutes = (number(window.get("limit_window_seconds")) or 0) / 60
+        resets_at = reset_moment(window.get("reset_at"), window.get("reset_after_seconds"))
+        yield from _window(window.get("used_percent"), minutes, resets_at, name)
+
+
+def _window(used: object, minutes: float | None, resets_at: float | None, name: object) -> list[QuotaWindow]:
+    percent = number(used)
+    if percent is None or not minutes:  # a length of 0 means that the plan has no such window
+        return []
+    return [QuotaWindow(percent, max(1, round(minutes)), resets_at, _word(name))]
+
+
+def _table(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _word(value: object) -> str | None:
+    return str(value) if value is not None and re.fullmatch(r"[\w .-]{1,64}", str(value)) else None

@@ -1,0 +1,106 @@
+"""Leaving the owner some quota: stop, or wait, before a request would eat into the reserve."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from fabrica.core.errors import InputError, ModelError, QuotaError
+from fabrica.core.ports import Model, ModelEvent, ModelRequest, Retry
+from fabrica.core.usage import Quota
+from fabrica.models.failures import reset_time
+
+_RECHECK_SECONDS = 300.0  # how long a report holds when it names no reset time
+_MIN_WAIT_SECONDS = 1.0
+
+
+class QuotaGuard:
+    """What is known of one subscription. Every model that it guards shares that knowledge."""
+
+    def __init__(self, reserve: float | None = None, *, wait: bool = False) -> None:
+        if reserve is not None and not 0 <= reserve < 100:
+            raise InputError(f"The quota reserve is a percentage from 0 to below 100, not {reserve}.")
+        self.reserve, self.wait = reserve, wait
+        self._quota: Quota | None = None
+        self._seen_at = 0.0
+        self._probe: asyncio.Task[Quota | None] | None = None
+
+    def guard(self, model: Model) -> Model:
+        return _GuardedModel(model, self)
+
+    def observe(self, quota: Quota | None) -> None:
+        self._quota, self._seen_at = quota, time.time()
+
+    async def learn(self, model: Model) -> None:
+        """Before the first request, ask: once for all who wait."""
+        if self.reserve is None or self._quota is not None:
+            return
+        if self._probe is None or self._probe.done() or self._probe.get_loop() is not asyncio.get_running_loop():
+            self._probe = asyncio.create_task(_probe(model))
+        quota = await asyncio.shield(self._probe)
+        if self._quota is None:
+            self.observe(quota)
+
+    def refusal(self) -> QuotaError | None:
+        if self.reserve is None or self._quota is None:
+            return None
+        ends = {
+            window: window.resets_at or self._seen_at + _RECHECK_SECONDS
+            for window in self._quota.windows
+            if window.used_percent >= 100 - self.reserve
+        }
+        window = max(ends, key=ends.__getitem__, default=None)
+        if window is None or ends[window] <= time.time():
+            return None
+        return QuotaError(
+            f"The {window.label} window is {window.used_percent:g}% used, and {self.reserve:g}% is reserved. "
+            f"It resets {reset_time(window.resets_at)}.",
+            code="quota_reserve",
+            resets_at=window.resets_at,
+        )
+
+
+async def _probe(model: Model) -> Quota | None:
+    try:
+        return await model.quota()
+    except ModelError as error:
+        logging.getLogger("fabrica").warning("The quota is unknown until the first answer. %s", error)
+        return Quota()
+
+
+class _GuardedModel(Model):
+    def __init__(self, model: Model, guard: QuotaGuard) -> None:
+        self._model, self._guard = model, guard
+        self.name, self.context_window = model.name, model.context_window
+        self.reasoning_effort = model.reasoning_effort
+
+    async def quota(self) -> Quota | None:
+        return await self._model.quota()
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        guard, waits = self._guard, 0
+        while True:
+            try:
+                await guard.learn(self._model)
+                if refusal := guard.refusal():
+                    raise refusal
+                async with aclosing(self._model.stream(request)) as events:
+                    async for event in events:
+                        if isinstance(event, Quota):
+                            guard.observe(event)
+                        elif isinstance(event, Retry) and (refusal := guard.refusal()):
+                            raise refusal
+                        yield event
+                return
+            except QuotaError as error:
+                if not guard.wait:
+                    raise
+                stop = error
+            waits += 1
+            until = stop.resets_at or time.time() + _RECHECK_SECONDS
+            until = max(until, time.time() + min(_MIN_WAIT_SECONDS * waits**2, _RECHECK_SECONDS))  # clocks differ
+            yield Retry(waits, until - time.time(), stop)
+            while (left := until - time.time()) > 0:  # by the wall clock, which runs on while a laptop sleeps
+                await asyncio.sleep(min(left, 30))
+            guard.observe(None)

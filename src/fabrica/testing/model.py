@@ -1,0 +1,47 @@
+"""A model that says what it was told to, with no sockets."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+
+from fabrica.core.ports import Model, ModelEvent, ModelRequest
+from fabrica.core.usage import Quota, QuotaWindow
+from fabrica.models.failures import http_failure
+from fabrica.models.responses_wire import ResponsesReader, request_body
+from fabrica.testing.replies import Fault, Reply, Script, Step
+from fabrica.testing.streams import responses_stream
+
+
+class ScriptedModel(Script[ModelRequest], Model):
+    """`ScriptedModel(Reply.call("add", a=3, b=9), "12")`. It keeps its `requests`, and retries no fault."""
+
+    def __init__(
+        self,
+        *steps: Step | Callable[[ModelRequest], Step],
+        then: Step | Callable[[ModelRequest], Step] | None = None,
+        name: str = "scripted",
+        context_window: int = Model.context_window,
+    ) -> None:
+        super().__init__()
+        self.name, self.context_window = name, context_window
+        self.script(*steps, then=then)
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        self.requests.append(request)
+        step, author = self._next_step(request), f"scripted/{self.name}"
+        await asyncio.sleep(step.delay if isinstance(step, Reply) else 0)
+        if isinstance(step, Fault) and step.status != 200:
+            raise http_failure(step.status, step.headers, step.body)
+        if isinstance(step, Reply) and step.used_percent is not None:
+            yield Quota((QuotaWindow(step.used_percent, 300, time.time() + 3600),))
+        reader = ResponsesReader(self.name, author)
+        tokens = len(request_body(request, self.name, author, {})) // 4
+        raw = step.body if isinstance(step, Fault) else b""
+        for delta in reader.feed(raw or b"".join(responses_stream(step, self.name, tokens))):
+            yield delta
+        if isinstance(step, Fault) and step.then == "hang":
+            await asyncio.Event().wait()
+        if reader.response is None:
+            reader.end()
+        assert reader.response
+        yield reader.response

@@ -1,0 +1,84 @@
+"""What the real Codex backend is known or reported to refuse."""
+
+from collections.abc import Collection
+from typing import Any
+
+from fabrica.core.errors import InputError
+from fabrica.core.images import check_image_url
+from fabrica.testing.replies import Fault
+
+_UNSUPPORTED = ("max_output_tokens", "temperature", "top_p", "metadata", "previous_response_id")
+_EFFORTS = (None, "low", "medium", "high", "xhigh", "max")
+_NOT_STRICT = ("oneOf", "allOf", "default", "prefixItems", "patternProperties", "uniqueItems", "discriminator")
+
+
+def refusal(body: dict[str, Any], models: Collection[str]) -> Fault | None:
+    """The 400 that `body` would get, if any."""
+    problem = _envelope(body, models) or _items(body)
+    if isinstance(problem, str):
+        return Fault.http(400, {"detail": problem})
+    schema = body.get("text", {}).get("format", {}).get("schema")
+    if schema is not None and (flaw := _schema(schema) if schema.get("type") == "object" else "the root is no object"):
+        return _error("invalid_json_schema", f"Invalid schema for response_format: {flaw}.")
+    return problem
+
+
+def _envelope(body: dict[str, Any], models: Collection[str]) -> str | None:
+    checks = {
+        "Stream must be set to true": body.get("stream") is True,
+        "Store must be set to false": body.get("store") is False,
+        "Input must be a list": isinstance(body.get("input"), list),
+        "Instructions are required": bool(body.get("instructions")),
+        **{f"Unsupported parameter: {name}": name not in body for name in _UNSUPPORTED},
+        f"The '{body.get('model')}' model is not supported when using Codex with a ChatGPT account.": body.get("model")
+        in models,
+        "Unsupported value for reasoning.effort": body.get("reasoning", {}).get("effort") in _EFFORTS,
+        # The real backend accepts this, and silently rewrites the tool's schema.
+        "Every tool must say whether it is strict": all("strict" in tool for tool in body.get("tools", ())),
+    }
+    return next((message for message, holds in checks.items() if not holds), None)
+
+
+def _items(body: dict[str, Any]) -> str | Fault | None:
+    waiting: set[str] = set()
+    for item in body["input"]:
+        kind = item.get("type", "message")
+        if item.get("role") == "system":
+            return "System messages are not allowed"
+        if kind == "reasoning" and not item.get("encrypted_content", "").startswith(f"sealed:{body['model']}:"):
+            return _error("invalid_encrypted_content", "The encrypted content could not be verified.")
+        if kind == "function_call":
+            waiting.add(item["call_id"])
+        elif kind == "function_call_output":
+            if item["call_id"] not in waiting:
+                return f"No tool call found for function call output with call_id {item['call_id']}."
+            waiting.remove(item["call_id"])
+        parts = item.get("content") or item.get("output")
+        for part in parts if isinstance(parts, list) else ():
+            try:
+                check_image_url(part.get("image_url", ""))
+            except InputError:
+                return "The image data you provided does not represent a valid image."
+    return f"No tool output found for function call {min(waiting)}." if waiting else None
+
+
+def _schema(node: dict[str, Any]) -> str | None:
+    if keyword := next((keyword for keyword in _NOT_STRICT if keyword in node), None):
+        return f"'{keyword}' is not permitted"
+    if "$ref" in node and len(node) > 1:
+        return "$ref cannot have keywords beside it"
+    if not node.keys() & {"type", "anyOf", "$ref"}:
+        return "a schema must have a 'type'"
+    if node.get("type") == "array" and "items" not in node:
+        return "an array must have 'items'"
+    properties = node.get("properties", {})
+    if node.get("type") == "object" and (
+        node.get("additionalProperties") is not False or set(node.get("required", ())) != set(properties)
+    ):
+        return "every property must be required, and 'additionalProperties' false"
+    children = [*properties.values(), *node.get("$defs", {}).values(), *node.get("anyOf", ())]
+    return next(filter(None, map(_schema, children + ([node["items"]] if "items" in node else []))), None)
+
+
+def _error(code: str, message: str) -> Fault:
+    return Fault.http(400, {"error": {"type": "invalid_request_error", "code": code, "message": message}})

@@ -1,0 +1,128 @@
+"""Plain functions as tools: the signature is the schema, and the docstring the description."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import BaseModel, Field, PydanticUserError, ValidationError, create_model
+
+from fabrica.core.errors import InputError, ToolError, ToolSignatureError
+from fabrica.core.records import to_json
+from fabrica.core.tools import RegisteredTool, ToolDefinition
+from fabrica.core.validation import problems_in
+
+
+def function_tool(
+    function: Callable[..., Any], *, name: str | None = None, description: str | None = None
+) -> RegisteredTool:
+    """A function whose only parameter is a Pydantic model takes that model's fields as its arguments."""
+    target = _underlying(function)
+    name = (
+        name or getattr(function, "__name__", None) or getattr(_unbound(function), "__name__", type(function).__name__)
+    )
+    try:
+        parameters, hints = _signature(function, target)
+        summary, notes = _documentation(
+            inspect.getdoc(target) if target.__doc__ else inspect.getdoc(_unbound(function))
+        )
+        takes_payload = len(parameters) == 1 and _is_model(hints[parameters[0].name])
+        model = hints[parameters[0].name] if takes_payload else _arguments_model(parameters, hints, notes)
+        schema = _without_titles(model.model_json_schema())
+        if "$ref" in schema:  # a model that refers to itself
+            schema = {**schema["$defs"][schema.pop("$ref").rpartition("/")[2]], **schema}
+        if schema.get("type") != "object":
+            raise InputError("its payload is not an object with fields.")
+        summary = description or summary or schema.pop("description", "")
+        definition = ToolDefinition(name, summary, {**schema, "additionalProperties": False})
+    except (InputError, PydanticUserError, NameError, TypeError, ValueError) as error:
+        reason = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
+        raise ToolSignatureError(f"{name} cannot be a tool: {reason}") from None
+
+    def invoke(arguments: Mapping[str, Any]) -> Any:
+        try:  # as JSON, so that dates, tuples and enums are read as the schema describes them
+            valid = model.model_validate_json(to_json(arguments), extra="forbid")
+        except ValidationError as error:
+            raise ToolError(f"Invalid arguments: {problems_in(error)}", code="invalid_arguments") from None
+        given = list(zip(parameters, [valid] if takes_payload else vars(valid).values(), strict=True))
+        return function(
+            *(value for parameter, value in given if parameter.kind is parameter.POSITIONAL_ONLY),
+            **{parameter.name: value for parameter, value in given if parameter.kind is not parameter.POSITIONAL_ONLY},
+        )
+
+    async def invoke_async(arguments: Mapping[str, Any]) -> Any:
+        return await invoke(arguments)
+
+    return RegisteredTool(definition, invoke_async if inspect.iscoroutinefunction(target) else invoke)
+
+
+def _unbound(function: Any) -> Any:
+    return _unbound(function.func) if isinstance(function, partial) else function
+
+
+def _underlying(function: Any) -> Any:
+    function = _unbound(function)
+    if not callable(function) or inspect.isclass(function):
+        raise ToolSignatureError(f"{function!r} cannot be a tool. Give a typed function or a RegisteredTool.")
+    return function if inspect.isroutine(function) or hasattr(function, "__wrapped__") else function.__call__
+
+
+def _signature(function: Callable[..., Any], target: Any) -> tuple[list[inspect.Parameter], dict[str, Any]]:
+    if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
+        raise InputError("it is a generator. Return the whole result instead.")
+    bound = function.keywords if isinstance(function, partial) else {}  # the caller's choice, hidden from the model
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name not in bound]
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise InputError(f"`{parameter}` has no schema. Name each parameter.")
+        if parameter.annotation is parameter.empty:
+            raise InputError(f"the parameter `{parameter.name}` needs a type annotation.")
+
+    def holder() -> None: ...  # resolves just these annotations: the return type may exist only for type checkers
+
+    holder.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    try:
+        return parameters, get_type_hints(
+            holder, getattr(inspect.unwrap(target), "__globals__", {}), include_extras=True
+        )
+    except NameError as error:
+        raise InputError(f"{error}. Define or import that type at the top level of its module.") from None
+
+
+def _documentation(docstring: str | None) -> tuple[str, dict[str, str]]:
+    """The description, and what it says of each parameter in the Google, NumPy or Sphinx style."""
+    if not docstring or "\n" not in docstring:
+        return docstring or "", {}
+    from docstring_parser import parse
+
+    parsed = parse(docstring)
+    notes = {each.arg_name: each.description for each in parsed.params if each.description}
+    return ((parsed.description or "").strip() if notes else docstring), notes
+
+
+def _arguments_model(
+    parameters: list[inspect.Parameter], hints: dict[str, Any], notes: dict[str, str]
+) -> type[BaseModel]:
+    fields: dict[str, Any] = {}
+    for at, parameter in enumerate(parameters):  # aliased, because a parameter may be called `json` or `_id`
+        note = {"description": notes[parameter.name]} if parameter.name in notes else {}
+        annotation = Annotated[hints[parameter.name], Field(alias=parameter.name, **note)]  # type: ignore[valid-type,name-defined,call-overload]
+        fields[f"argument_{at}"] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
+    return create_model("Arguments", **fields)
+
+
+def _is_model(annotation: object) -> bool:
+    return inspect.isclass(annotation) and issubclass(annotation, BaseModel)
+
+
+def _without_titles(schema: Any) -> Any:
+    """Pydantic's titles only repeat the names, and cost tokens in every request."""
+    if isinstance(schema, dict):
+        return {
+            key: value
+            if key in ("default", "const", "enum", "examples") and "type" in schema
+            else _without_titles(value)
+            for key, value in schema.items()
+            if key != "title" or not isinstance(value, str)
+        }
+    return [_without_titles(each) for each in schema] if isinstance(schema, list) else schema
