@@ -42,7 +42,7 @@ def _endpoint_model(settings: "Settings") -> Model:
         )
     if settings.base_url is None and settings.api_key is None:
         raise ConfigurationError(
-            f"The provider {settings.provider} needs --base-url (FABRICA_BASE_URL), or FABRICA_API_KEY for OpenAI's API."
+            f"The provider {settings.provider} needs --base-url (FABRICA_BASE_URL), or FABRICA_API_KEY for OpenAI."
         )
     keys = ("base_url", "api_key", "reasoning_effort", "context_window", "idle_timeout", "max_retries")
     options: dict[str, Any] = {key: value for key in keys if (value := getattr(settings, key)) is not None}

@@ -110,7 +110,7 @@ class RemoteModel(Model):
     async def _cure(
         self, failures: Sequence[ModelError], request: ModelRequest | None, name: str, headers: Mapping[str, str]
     ) -> bool:
-        """Remove the cause of the last failure, which befell a request to `name` with `headers`, if that can be done."""
+        """Remove the cause of the last failure, which befell a request to `name` with `headers`, if possible."""
         return False
 
     async def _get(self, path: str) -> dict[str, Any]:

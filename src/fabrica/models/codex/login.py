@@ -75,8 +75,8 @@ class Login:
             if os.path.lexists(self.file):
                 raise AuthenticationError(f"{error} Run `codex login`.", code="broken_login") from None
             raise AuthenticationError(
-                f"No Codex login was found at {self.file}. Run `codex login`, or try `--provider local`, which needs no "
-                f'account. If you are logged in already, set {_STORE_SETTING} = "file" in Codex\'s config.toml first.',
+                f"No Codex login was found at {self.file}. Run `codex login`, or try `--provider local`, which needs "
+                f'no account. If you are logged in, set {_STORE_SETTING} = "file" in Codex\'s config.toml first.',
                 code="not_logged_in",
             ) from None
 
@@ -85,10 +85,10 @@ class Login:
             stored = self._from_keyring or self.read()
             if stored.token != stale_token and not stored.expired:
                 return stored
-            if not self._is_codex_file():
+            if not self.is_codex_file():
                 raise AuthenticationError(
                     f"The login in {self.file} has expired or was refused, and Codex refreshes only "
-                    f"{self.home / 'auth.json'}. Run `codex login` and unset FABRICA_CODEX_AUTH_FILE, or replace the file."
+                    f"{self.home / 'auth.json'}. Replace the file, or unset FABRICA_CODEX_AUTH_FILE."
                 )
             return self._locked(stored, asked_at)
 
@@ -138,7 +138,7 @@ class Login:
         self._from_keyring = _credentials(token, None)
         return _changed(self._from_keyring, stale) if stale else self._from_keyring
 
-    def _is_codex_file(self) -> bool:
+    def is_codex_file(self) -> bool:
         return os.path.realpath(self.file) == os.path.join(os.path.realpath(self.home), "auth.json") or (
             self.file == self.home / "auth.json"
         )
@@ -147,7 +147,7 @@ class Login:
         with suppress(InputError):  # searched, not parsed: Codex reads a newer TOML than Python does
             config = read_text(self.home / "config.toml", max_bytes=16 * _MAX_FILE_BYTES)
             setting = re.search(rf"""(?m)^\s*["']?{_STORE_SETTING}["']?\s*=\s*["'](keyring|auto)["']""", config)
-            return bool(setting) and self._is_codex_file()
+            return bool(setting) and self.is_codex_file()
         return False
 
 

@@ -1,0 +1,92 @@
+"""Whether this machine is ready for a run."""
+
+import platform
+import shutil
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import fabrica
+from fabrica.core.errors import FabricaError
+from fabrica.core.records import Record
+from fabrica.models.codex.catalog import default_model
+from fabrica.models.codex.login import Login
+from fabrica.models.failures import reset_time
+from fabrica.models.providers import load_model
+from fabrica.system.extras import EXTRAS, has_extra, require_extra
+from fabrica.system.process import run_process
+from fabrica.system.sandbox import sandbox_problem
+from fabrica.system.settings import KEYS, Settings, load_settings, user_file
+
+
+@dataclass(frozen=True)
+class Check(Record):
+    name: str
+    level: Literal["ok", "warning", "problem"]  # only a problem stops a run
+    detail: str
+
+
+def check_up() -> tuple[list[Check], Settings | None]:
+    checks = [Check("fabrica", "ok", f"{fabrica.__version__} on Python {platform.python_version()}")]
+    try:
+        settings = load_settings()
+    except FabricaError as error:
+        return [*checks, Check("settings", "problem", str(error))], None
+    codex = _program("codex", "It renews the login. Install it: npm install -g @openai/codex")
+    no_sandbox = sandbox_problem()
+    return [
+        *checks,
+        Check("settings", "ok", f"{user_file()}{'' if user_file().exists() else ' (not created)'}"),
+        _provider(settings),
+        _login(settings, can_renew=codex.level == "ok"),
+        codex,
+        _program("git", "The commit commands need it."),
+        Check("sandbox", "warning" if no_sandbox else "ok", no_sandbox or "bubblewrap isolates scripts and commands"),
+        Check("extras", "ok", ", ".join(filter(has_extra, EXTRAS)) or "none installed"),
+    ], settings
+
+
+def setting_rows(settings: Settings) -> dict[str, dict[str, Any]]:
+    values = {key: getattr(settings, key) for key in KEYS} | {"api_key": settings.api_key and "(set)"}
+    if settings.provider == "codex":
+        values["model"] = settings.model or default_model()
+    if settings.base_url:  # some services take their key in the query
+        values["base_url"] = settings.base_url.partition("?")[0]
+    return {key: {"value": value, "source": settings.sources.get(key, "default")} for key, value in values.items()}
+
+
+def _provider(settings: Settings) -> Check:
+    try:
+        if settings.provider == "local":
+            require_extra("local", "The local provider")
+        load_model(settings=settings)
+    except FabricaError as error:
+        return Check("provider", "problem", str(error))
+    return Check("provider", "ok", settings.provider)
+
+
+def _login(settings: Settings, *, can_renew: bool) -> Check:
+    failed: Literal["problem", "warning"] = "problem" if settings.provider == "codex" else "warning"
+    login = Login(settings.codex_auth_file)
+    try:
+        credentials = login.read()
+    except FabricaError as error:
+        return Check("login", failed, str(error))
+    what = f"ChatGPT{f' {credentials.plan}' if credentials.plan else ''}, in {login.file if login.file.exists() else 'the keyring'}"
+    if not credentials.expired:
+        return Check("login", "ok", f"{what}; its token expires {reset_time(credentials.expires_at)}")
+    what += f"; its token expired on {time.strftime('%d %b %Y', time.localtime(credentials.expires_at))}"
+    if can_renew and login.is_codex_file():
+        return Check("login", "warning", f"{what}, and the next run will have Codex renew it")
+    return Check("login", failed, f"{what}, and Codex cannot renew it here. Run `codex login`.")
+
+
+def _program(name: str, why: str) -> Check:
+    path = shutil.which(name)
+    try:
+        answer = run_process([path, "--version"], timeout=20) if path else None
+    except OSError:
+        answer = None
+    if answer is None or answer.returncode:
+        return Check(name, "warning", f"{'not found' if path is None else f'{path} does not run'}. {why}")
+    return Check(name, "ok", f"{answer.stdout.decode(errors='replace').strip()[:80]} ({path})")

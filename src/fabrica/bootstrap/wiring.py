@@ -1,0 +1,112 @@
+"""From the agent flags that commands share to an `Agent`."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from fabrica.agent import Agent, Tool
+from fabrica.core.ports import Model
+from fabrica.models.providers import load_model
+from fabrica.system.settings import Settings
+
+if TYPE_CHECKING:
+    from fabrica.sessions import Session
+
+TOOL_SETS = ("read", "write", "shell", "git-staged", "git")
+Ask = Callable[[str, str], bool | Awaitable[bool]]  # a question and what it is about -> yes or no
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    """An agent as plain data, which a session or a batch can store. Paths are absolute."""
+
+    instructions: str = ""
+    output_schema: Mapping[str, Any] | None = None
+    skills: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+    skill_roots: tuple[str, ...] = ()
+    skills_on_demand: bool = False
+    tools: tuple[str, ...] = ()
+    approve: tuple[str, ...] = ()
+    workspace: str = "."
+    mcp_config: str | None = None
+    max_steps: int = 128
+    max_tokens: int | None = None
+    timeout: float | None = None
+    quota_reserve: float | None = None
+    wait_for_quota: bool = False
+    trace: bool | Literal["content"] = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        known: dict[str, Any] = {field.name: data[field.name] for field in fields(cls) if field.name in data}
+        return cls(**known | {name: tuple(value) for name, value in known.items() if isinstance(value, list)})
+
+
+def build_agent(
+    spec: AgentSpec,
+    settings: Settings,
+    *,
+    ask: Ask | None = None,
+    session: "Session | None" = None,
+    model: Model | None = None,
+    verbose: bool = False,
+) -> Agent[Any]:
+    instructions, tools = spec.instructions, _tools(spec, settings, ask)
+    if spec.skills or spec.resources:
+        from fabrica.bootstrap.skills import skill_context
+
+        roots = [Path(root) for root in spec.skill_roots]
+        context, loaders = skill_context(
+            spec.skills, spec.resources, roots, on_demand=spec.skills_on_demand, verbose=verbose
+        )
+        instructions, tools = f"{instructions}\n\n{context}".strip(), [*tools, *loaders]
+    if spec.trace:
+        from fabrica.integrations.otel import configure_exporter
+
+        configure_exporter()
+    return Agent(
+        instructions,
+        model=load_model(model, settings),
+        tools=tools,
+        output_type=spec.output_schema,
+        max_steps=spec.max_steps,
+        max_tokens=spec.max_tokens,
+        timeout=spec.timeout,
+        quota_reserve=spec.quota_reserve,
+        wait_for_quota=spec.wait_for_quota,
+        session=session,
+        trace=spec.trace,
+    )
+
+
+def session_for(name: str, spec: AgentSpec, settings: Settings) -> "Session":
+    """A session that remembers how its agent was made. No credential is among these settings."""
+    from fabrica.sessions import Session
+
+    chosen = {key: getattr(settings, key) for key in ("provider", "model", "reasoning_effort", "base_url")}
+    return Session(name, options={"agent": spec.to_dict(), "settings": chosen})
+
+
+def _tools(spec: AgentSpec, settings: Settings, ask: Ask | None) -> list[Tool]:
+    tools: list[Tool] = []
+    root, sets = Path(spec.workspace), set(spec.tools)
+    if sets & {"read", "write", "shell"}:
+        from fabrica.tools.workspace import workspace_tools
+
+        granted = {name: name in sets for name in ("read", "write", "shell")}
+        tools += workspace_tools(root, **granted, ask=ask, approved=spec.approve, exclude=settings.exclude)
+    if sets & {"git", "git-staged"}:
+        from fabrica.git.tools import git_context_tools, staged_git_tools
+
+        tools += staged_git_tools(root, exclude=settings.exclude)
+        tools += git_context_tools(root, exclude=settings.exclude) if "git" in sets else ()
+    if spec.mcp_config:
+        from fabrica.tools.mcp import McpTools, load_mcp_config
+
+        tools.append(McpTools(load_mcp_config(spec.mcp_config)))
+    return tools
