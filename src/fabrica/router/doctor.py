@@ -15,12 +15,14 @@ from fabrica.core.text import clip
 from fabrica.router import health
 from fabrica.router.catalog import CatalogModel, read_catalog
 from fabrica.router.commands import TIMEOUT_SECONDS
+from fabrica.router.config_edits import CONFIG, parse_config
+from fabrica.router.errors import InstallationError
 from fabrica.router.hook import pin_objection
 from fabrica.router.hook_groups import is_router_command
 from fabrica.router.installer import AnyPath, installation_status
 from fabrica.router.policy import PROHIBITED_EFFORT, PROHIBITED_REASON, RoutingPolicy, load_policy
 from fabrica.router.receipt import Receipt
-from fabrica.router.role_files import config_files, hooks_are_off
+from fabrica.router.role_files import Role, config_files, hooks_are_off
 from fabrica.router.toml_files import TomlReader
 from fabrica.router.transaction import Home
 from fabrica.system.app_server import AppServer
@@ -180,7 +182,10 @@ def _bypass_checks(home: Home, cwd: str, policy: RoutingPolicy) -> Iterator[Chec
             yield from (
                 Check("bypass", "warning", f"{path}: {each}") for each in _bypasses(TomlReader().read(path, dict))
             )
-    for role in health.user_roles(home, cwd):
+    roles = health.user_roles(home, cwd)
+    with suppress(InstallationError):
+        yield from _partial_pins(parse_config(home.read(CONFIG)), roles, policy)
+    for role in roles:
         objections = [pin_objection(role, route.model, route.effort, policy) for route in policy.routes]
         if all(objections):
             yield Check("roles", "warning", f"Every spawn of `{role.name or 'any role'}` is denied: {objections[0]}.")
@@ -194,6 +199,24 @@ def _bypass_checks(home: Home, cwd: str, policy: RoutingPolicy) -> Iterator[Chec
             "warning",
             "A number is allowed, but recent releases of Codex then copy the parent's whole history. To deny it, set "
             f"`allow_numeric_fork_turns = false` in {home.policy_file}.",
+        )
+
+
+def _partial_pins(config: dict[str, Any], roles: list[Role], policy: RoutingPolicy) -> Iterator[Check]:
+    """Older releases drop a spawn's route when its role has a file, and fill that file's gaps from config.toml."""
+    names = []
+    for role in roles:
+        if role.path.endswith(CONFIG) or role.problem or (role.model and role.effort):
+            continue
+        model, effort = role.model or config.get("model"), role.effort or config.get("model_reasoning_effort")
+        if model and effort and policy.denial(model, effort):
+            names.append(f"`{role.name}`")
+    if names:
+        yield Check(
+            "bypass",
+            "warning",
+            f"Older releases of Codex run {clip(', '.join(names), 200)} on a route from {CONFIG} that is outside the "
+            "policy, whatever the spawn says. Set `model` and `model_reasoning_effort` in the role's file, or update.",
         )
 
 
