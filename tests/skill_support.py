@@ -32,7 +32,7 @@ def approved(cli, script, *, tree=False, skill="demo"):
 
 
 def check_random_frontmatter(random):
-    """Noise never crashes the parser or costs the body, and valid YAML reads back exactly."""
+    """Noise never crashes the parser or costs the body, and valid YAML reads as PyYAML reads it."""
     noise = "".join(random.choices(PIECES, k=random.randrange(30)))
     try:
         skill = parse_skill(f"---\n{random.choice(['', 'description: '])}{noise}\n---\nthe body", "demo")
@@ -45,4 +45,4 @@ def check_random_frontmatter(random):
     fields = {"name": "demo", "description": noise, "metadata": {"k": [noise]}}
     block = yaml.safe_dump(fields, width=random.choice([20, 999]), default_style=random.choice([None, '"', "|", ">"]))
     skill = parse_skill(f"---\n{block}---\nthe body", "demo")
-    assert (skill.frontmatter, skill.yaml_fault) == (fields, None), block
+    assert (skill.frontmatter, skill.yaml_fault) == (yaml.safe_load(block), None), block

@@ -9,6 +9,7 @@ import click
 from fabrica.cli.options import json_option, skill_root_option
 from fabrica.cli.output import fail, global_flag, note, print_json, say
 from fabrica.skills import catalog, loading
+from fabrica.skills.files import list_files
 from fabrica.skills.skill import Skill
 
 _NO_SKILLS = "No skills found. A skill is a folder with a SKILL.md, in .agents/skills or in a --skill-root."
@@ -46,7 +47,7 @@ def list_skills(skill_roots: tuple[Path, ...], as_json: bool) -> None:
 def show(name: str, skill_roots: tuple[Path, ...], as_json: bool) -> None:
     """Print a skill's SKILL.md, and list its other files on stderr. SKILL is an id or a path."""
     skill_id, folder = catalog.locate(name, loading.skill_roots(skill_roots))
-    skill, files = loading.read_skill(skill_id, folder), catalog.list_files(folder)
+    skill, files = loading.read_skill(skill_id, folder), list_files(folder)
     verbose = global_flag("verbose_diagnostics")
     if as_json:
         print_json(_summary(skill, verbose) | {"frontmatter": skill.frontmatter, "body": skill.body, "files": files})

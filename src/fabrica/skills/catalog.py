@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from fabrica.core.errors import InputError
@@ -15,7 +14,6 @@ from fabrica.skills.loading import all_folders, checked_id, nearest_folder, read
 from fabrica.skills.skill import KEYS, SKILL_FILE, Skill, SkillError, parse_skill
 from fabrica.system.files import decode_text
 
-MAX_LISTED_FILES = 1000
 _HEAD_BYTES = 4096
 _WHOLE_FRONTMATTER = re.compile(rb"---\r?\n.*?\n---\r?\n", re.DOTALL)
 
@@ -36,11 +34,6 @@ def list_skills(roots: Sequence[Path]) -> Iterator[Skill]:
             yield _read_head(checked_id(skill_id), folders[0])
         except SkillError as error:
             logging.getLogger("fabrica").warning("Left out the skill %r: %s", skill_id, error)
-
-
-def list_files(folder: Path) -> list[str]:
-    files = (path for path, entry in walk(folder) if path != SKILL_FILE and not entry.is_dir(follow_symlinks=False))
-    return sorted(islice(files, MAX_LISTED_FILES))
 
 
 def locate(skill: str, roots: Sequence[Path]) -> tuple[str, Path]:

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -13,6 +14,7 @@ from fabrica.system.files import decode_text
 
 MAX_CHARS = 400_000
 MAX_FILE_ID_CHARS = 160
+MAX_LISTED_FILES = 1000
 _MAX_CHAR_BYTES = 8  # a Windows line end in UTF-32
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".zsh", ".fish", ".ps1", ".bat", ".cmd"}
 _CODE_SUFFIXES = {".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php"}  # an example, unless it is in scripts/
@@ -100,6 +102,11 @@ def read_resource(folder: Path, path: str, label: str, max_chars: int = MAX_CHAR
 def is_script(path: str) -> bool:
     suffix = os.path.splitext(path)[1].lower()
     return suffix in _SCRIPT_SUFFIXES or (suffix in _CODE_SUFFIXES and path.startswith("scripts/"))
+
+
+def list_files(folder: Path) -> list[str]:
+    files = (path for path, entry in walk(folder) if path != SKILL_FILE and not entry.is_dir(follow_symlinks=False))
+    return sorted(islice(files, MAX_LISTED_FILES))
 
 
 def walk(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from fabrica.core.text import printable
+
 MAX_FRONTMATTER_CHARS = 65_536
 _MAX_DEPTH = 20
-_OPENING = re.compile(r"[\s\ufeff]*---[ \t\xa0]*\n")
+# A pasted YAML document brings a second `---`.
+_OPENING = re.compile(r"[\s\ufeff]*---[ \t\xa0]*\n(?:---\n(?=(?:name|description):))?")
 _CLOSING = re.compile(r"\n(?:---|\.\.\.)[ \t\xa0]*(?:\n|\Z)")
 _ENTRY = re.compile(r"^([A-Za-z_][\w-]*)[ \t]*:", re.MULTILINE)
 
@@ -92,7 +95,7 @@ def _mapping(keys: list[Any], values: list[Any]) -> dict[str, Any]:
 def _parse_leniently(block: str) -> dict[str, Any]:
     """Each entry on its own: as YAML if it is that, else as plain text, so that one bad line costs no other."""
     fields: dict[str, Any] = {}
-    parts = _ENTRY.split(textwrap.dedent(block.replace("\xa0", " ")))
+    parts = _ENTRY.split(textwrap.dedent(printable(block).replace("\xa0", " ")))
     for key, rest in zip(parts[1::2], parts[2::2], strict=True):
         try:
             fields[key] = _parse(f"value: {rest.expandtabs(2)}")["value"]

@@ -28,6 +28,7 @@ def skill_with(frontmatter, skill_id="demo"):
         ("description: `code` first", "`code` first", False),
         ("description:no space", "no space", False),
         ("description: >\n\ttabbed", "tabbed", False),
+        ("\x1b[32mdescription: pasted\x1b[0m", "pasted", False),
         ("description: first\ndescription: second", "second", False),
     ],
 )
@@ -73,6 +74,10 @@ def test_problems(frontmatter, problem):
 def test_the_formats_own_limits_are_allowed():
     name = "a" * 62 + "-1"
     assert not list(skill_with(f"name: {name}\ndescription: {'é' * 1024}\nallowed-tools: Read", name).problems())
+
+
+def test_a_pasted_document_marker():
+    assert skill_with("---\nname: demo\ndescription: x").description == "x"
 
 
 def test_aliases_cannot_multiply():

@@ -1,0 +1,152 @@
+"""Selected skills and resources as context for a model. Only what the caller names is read."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fabrica.core.errors import InputError
+from fabrica.skills.files import MAX_CHARS, MAX_FILE_ID_CHARS, confined, file_id, read_resource
+from fabrica.skills.loading import (
+    MAX_SKILL_ID_CHARS,
+    Roots,
+    checked_id,
+    naming_roots,
+    nearest_folder,
+    read_skill,
+    skill_roots,
+)
+from fabrica.skills.skill import Skill, SkillError
+from fabrica.system.paths import project_folders
+from fabrica.system.settings import load_settings
+from fabrica.tools.secrets import is_secret_file, mask_secrets
+
+MAX_TOTAL_CHARS = 1_000_000
+
+
+@dataclass(frozen=True)
+class SelectedSkill:
+    skill_id: str
+
+
+@dataclass(frozen=True)
+class SelectedSkillResource:
+    skill_id: str
+    resource_id: str  # relative to the skill's folder
+
+
+@dataclass(frozen=True)
+class SkillContextBounds:
+    max_selected_skills: int = 8
+    max_chars_per_skill: int = MAX_CHARS
+    max_total_chars: int = MAX_TOTAL_CHARS
+    max_label_chars: int = MAX_SKILL_ID_CHARS
+
+    def __post_init__(self) -> None:
+        _check_bounds(self)
+
+
+@dataclass(frozen=True)
+class SkillResourceContextBounds:
+    max_selected_resources: int = 8
+    max_chars_per_resource: int = MAX_CHARS
+    max_total_chars: int = MAX_TOTAL_CHARS
+    max_label_chars: int = MAX_FILE_ID_CHARS
+
+    def __post_init__(self) -> None:
+        _check_bounds(self)
+
+
+def _check_bounds(bounds: SkillContextBounds | SkillResourceContextBounds) -> None:
+    for name, value in vars(bounds).items():
+        if not isinstance(value, int) or not 1 <= value <= MAX_TOTAL_CHARS:
+            raise InputError(f"`{name}` must be a whole number from 1 to {MAX_TOTAL_CHARS:,}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillContextAugmentationOptions:
+    skill_selections: Sequence[SelectedSkill] = ()
+    resource_selections: Sequence[SelectedSkillResource] = ()
+    skill_roots: Roots | None = None
+    skill_bounds: SkillContextBounds = field(default_factory=SkillContextBounds)
+    resource_bounds: SkillResourceContextBounds = field(default_factory=SkillResourceContextBounds)
+    verbose_diagnostics: bool = False
+
+
+@dataclass(frozen=True)
+class Block:
+    label: str
+    text: str
+    metadata: dict[str, str]
+
+
+def load_context(options: SkillContextAugmentationOptions, *, on_demand: bool) -> tuple[list[Skill], list[Block]]:
+    """The selected skills, and the blocks for the model. `on_demand` gives each skill's description for its text."""
+    bounds, resource_bounds = options.skill_bounds, options.resource_bounds
+    skill_ids = dict.fromkeys(checked_id(each.skill_id, bounds.max_label_chars) for each in options.skill_selections)
+    resource_ids = dict.fromkeys(
+        (checked_id(each.skill_id, bounds.max_label_chars), file_id(each.resource_id, resource_bounds.max_label_chars))
+        for each in options.resource_selections
+    )
+    _at_most(len(skill_ids), bounds.max_selected_skills, "skills")
+    _at_most(len(resource_ids), resource_bounds.max_selected_resources, "resources")
+
+    roots = skill_roots(options.skill_roots)
+    with naming_roots(roots, options.verbose_diagnostics):
+        named = dict.fromkeys([*skill_ids, *(skill_id for skill_id, _ in resource_ids)])
+        folders = {skill_id: nearest_folder(skill_id, roots) for skill_id in named}
+        skills = [read_skill(skill_id, folders[skill_id], bounds.max_chars_per_skill) for skill_id in skill_ids]
+        resources = [
+            Block(
+                f"Skill resource: {skill_id}:{path}",
+                resource_for_model(skill_id, folders[skill_id], path, resource_bounds.max_chars_per_resource),
+                {"skill_id": skill_id, "resource_id": path},
+            )
+            for skill_id, path in resource_ids
+        ]
+    blocks = [_skill_block(skill, on_demand) for skill in skills]
+    _at_most(_size(blocks), bounds.max_total_chars, "characters of skills")
+    _at_most(_size(resources), resource_bounds.max_total_chars, "characters of resources")
+    _at_most(_size(blocks + resources), MAX_TOTAL_CHARS, "characters of skills and resources")
+    return skills, blocks + resources
+
+
+def resource_for_model(skill_id: str, folder: Path, path: str, max_chars: int) -> str:
+    label = f"{skill_id}:{path}"
+    if is_withheld(folder, path, load_settings().exclude, label):
+        raise SkillError(
+            f"`{label}` may hold secrets, or is excluded, so it never goes to a model.", code="secret_file"
+        )
+    return masked(read_resource(folder, path, label, max_chars), label)
+
+
+def is_withheld(folder: Path, path: str, exclude: Sequence[str], label: str) -> bool:
+    """Judged under its own name and its target's, as the skill and as the project would spell them."""
+    names = {path, os.path.relpath(confined(folder, path, label), folder)}
+    if folder.is_relative_to(project := project_folders()[-1].resolve()):
+        names |= {str(folder.relative_to(project) / name) for name in names}
+    return any(".git" in name.split("/") or is_secret_file(name, exclude) for name in names)
+
+
+def masked(text: str, label: str) -> str:
+    text, count = mask_secrets(text)
+    if count:
+        logging.getLogger("fabrica").warning("Masked %d likely secret%s in `%s`.", count, "s" * (count > 1), label)
+    return text
+
+
+def _skill_block(skill: Skill, on_demand: bool) -> Block:
+    text = masked(skill.description if on_demand else skill.text, skill.skill_id)
+    return Block(f"Skill{' (not loaded)' * on_demand}: {skill.skill_id}", text, {"skill_id": skill.skill_id})
+
+
+def _size(blocks: Sequence[Block]) -> int:
+    return sum(len(block.text) for block in blocks)
+
+
+def _at_most(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise SkillError(
+            f"{count:,} {what} are selected; the limit is {limit:,}. Select fewer.", code="skill_too_large"
+        )
