@@ -1,0 +1,21 @@
+"""Tools for agents: plain functions, the files and shell of a workspace, and MCP servers."""
+
+from typing import TYPE_CHECKING
+
+from fabrica.core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from fabrica.tools.functions import function_tool
+    from fabrica.tools.mcp import McpServer, McpTools, load_mcp_config
+    from fabrica.tools.workspace import workspace_tools
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "fabrica.tools.functions": "function_tool",
+            "fabrica.tools.mcp": "McpServer McpTools load_mcp_config",
+            "fabrica.tools.workspace": "workspace_tools",
+        },
+    )
+
+__all__ = ["McpServer", "McpTools", "function_tool", "load_mcp_config", "workspace_tools"]
