@@ -28,7 +28,7 @@ _SYSTEM = (
 )
 _SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
 _NAMESPACES = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
-_OWN = (Path("/proc"), Path("/dev"))  # the sandbox has its own, whatever is granted
+_OWN = (Path("/proc"), Path("/dev"))  # the sandbox has its own, and its own devices, whatever is granted
 _TMP = Path("/tmp")
 _PLACEHOLDER_MODE = stat.S_ISVTX | 0o500  # tells our empty folders from the user's
 _MAX_ARGUMENTS = 9000  # bubblewrap's limit
@@ -176,7 +176,7 @@ class _View:
     def arguments(self, named: Sequence[Path]) -> list[str]:
         """Bubblewrap's options. Each of `named` can be reached as it is spelled, through its links."""
         root = Path("/")
-        rules = {path: access for path, access in self.rules.items() if path not in _OWN}
+        rules = {path: each for path, each in self.rules.items() if not (path in _OWN or path.is_char_device())}
         links = {link: target for path in named for link, target in _links(path) if self.access(link) == "hidden"}
         arguments = _mount(root, rules.pop(root)) if root in rules else []
         arguments += ["--proc", "/proc", "--dev", "/dev"]

@@ -104,6 +104,10 @@ def test_a_grant_works_as_spelled_and_its_links_lead_nowhere(work, home):
     assert allowed(Sandbox(work, read=[home / "link"]), *commands) == commands[:1]
 
 
+def test_granting_a_device_does_not_break_it(work):
+    assert allowed(Sandbox(work, read=[Path(os.devnull)]), "cat /dev/null") == ["cat /dev/null"]
+
+
 def test_a_socket_file_outside_the_grants_is_out_of_reach(work, home, monkeypatch):
     monkeypatch.chdir(home)  # a socket's path must be short
     connect = [sys.executable, "-c", "import socket, os, sys; os.chdir(sys.argv[1]); socket.socket(1).connect('s')"]
