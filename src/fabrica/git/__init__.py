@@ -1,0 +1,1 @@
+"""Git: read-only queries, the commit call, and the tools on top of them."""

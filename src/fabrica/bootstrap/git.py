@@ -1,0 +1,42 @@
+"""Factories for the read-only git tools."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fabrica.core.tools import RegisteredTool
+from fabrica.git.repository import TIMEOUT
+from fabrica.git.tools import MAX_CHARS, git_context_tools, staged_git_tools
+
+__all__ = [
+    "GitContextToolOptions",
+    "StagedGitToolOptions",
+    "create_git_context_registered_tools",
+    "create_staged_git_registered_tools",
+]
+
+
+@dataclass(frozen=True)
+class StagedGitToolOptions:
+    working_directory: Path | None = None
+    exclude: Sequence[str] = ()  # on top of the settings' own
+    max_output_chars: int = MAX_CHARS
+    timeout_seconds: float = TIMEOUT
+
+
+GitContextToolOptions = StagedGitToolOptions
+
+
+def create_staged_git_registered_tools(options: StagedGitToolOptions | None = None) -> tuple[RegisteredTool, ...]:
+    return _create(staged_git_tools, options or StagedGitToolOptions())
+
+
+def create_git_context_registered_tools(options: GitContextToolOptions | None = None) -> tuple[RegisteredTool, ...]:
+    return _create(git_context_tools, options or GitContextToolOptions())
+
+
+def _create(
+    tools: Callable[..., tuple[RegisteredTool, ...]], options: StagedGitToolOptions
+) -> tuple[RegisteredTool, ...]:
+    root = Path(options.working_directory or ".").absolute()
+    return tools(root, exclude=options.exclude, max_chars=options.max_output_chars, timeout=options.timeout_seconds)

@@ -1,0 +1,148 @@
+"""A repository, and the one way to ask git about it: nothing is written, fetched or run on the way."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from fabrica.core.errors import FabricaError
+from fabrica.core.text import clip
+from fabrica.system.process import child_environment, run_process
+
+TIMEOUT = 60.0
+MAX_DIFFED_BYTES = 16 * 2**20  # git treats a larger file as binary, and so never loads it to compare lines
+MAX_OUTPUT_BYTES = 2**25
+_SETTINGS = {
+    "core.bigFileThreshold": str(MAX_DIFFED_BYTES),
+    "core.fsmonitor": "",
+    "core.quotePath": "false",
+    "diff.autoRefreshIndex": "false",
+    "diff.suppressBlankEmpty": "false",
+}
+_ENVIRONMENT = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
+_REVISION = re.compile(r"(?!-|\^|.*\.\.)[^\x00-\x20\x7f:?*\[\\\ud800-\udfff]{1,1024}")
+# Git has a message of its own for each of these. The last two are what `--squash` and `--no-commit` leave.
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "git am session",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "SQUASH_MSG": "squash merge",
+    "MERGE_MSG": "cherry-pick",
+}
+
+
+class GitError(FabricaError):
+    code = "git_failed"
+
+
+@dataclass(frozen=True)
+class Repository:
+    folder: Path  # where git runs, which may be below the root
+    prefix: str = ""  # from the root to `folder`
+    timeout: float = TIMEOUT
+    settings: Mapping[str, str] = field(default_factory=_SETTINGS.copy)
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str] | None = None, timeout: float = TIMEOUT) -> Self:
+        folder = Path(folder or ".").absolute()
+        if not folder.is_dir():
+            raise GitError(f"{folder} is not a folder. Give one inside a git repository.", code="not_a_repository")
+        repository = cls(folder, timeout=timeout)
+        inside, _, prefix = repository.read("rev-parse", "--is-inside-work-tree", "--show-prefix").partition(b"\n")
+        if inside != b"true":
+            raise GitError("This folder has no work tree. Run this in a checkout.", code="not_a_repository")
+        return replace(repository, prefix=os.fsdecode(prefix.removesuffix(b"\n")))
+
+    def read(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        may_be_absent: bool = False,
+        on_stdout: Callable[[bytes], bool] | None = None,
+    ) -> bytes:
+        """Git's output. With `may_be_absent`, its exit status 1 is an empty answer."""
+        logging.getLogger("fabrica").debug("git %s", " ".join(arguments))
+        environment = child_environment(**_ENVIRONMENT, GIT_SETTING_EMPTY="")
+        environment.pop("GIT_DIFF_OPTS", None)
+        command = ["git", "--no-pager", "--no-optional-locks"]
+        for key, value in self.settings.items():
+            # `-c` cannot name a key that holds `=`, as the name of a filter to switch off may.
+            command += [f"--config-env={key}=GIT_SETTING_EMPTY"] if "=" in key else ["-c", f"{key}={value}"]
+        try:
+            result = run_process(
+                [*command, *arguments],
+                cwd=self.folder,
+                env=environment,
+                stdin=stdin,
+                timeout=self.timeout,
+                max_output=MAX_OUTPUT_BYTES,
+                on_stdout=on_stdout,
+            )
+        except OSError as error:
+            raise GitError(
+                f"Cannot run git: {error.strerror}. Install git and put it on PATH.", code="git_unavailable"
+            ) from None
+        if result.timed_out:
+            raise GitError(
+                f"`git {arguments[0]}` timed out after {self.timeout:g} s. Try again, or allow git more time.",
+                code="git_timeout",
+            )
+        if result.returncode and not (may_be_absent and result.returncode == 1):
+            raise _failure(arguments[0], result.stderr.decode(errors="replace").strip())
+        return result.stdout
+
+    def line(self, *arguments: str, may_be_absent: bool = False) -> str:
+        return os.fsdecode(self.read(*arguments, may_be_absent=may_be_absent)).removesuffix("\n")
+
+    def find_commit(self, revision: str) -> str | None:
+        if not _REVISION.fullmatch(revision):
+            raise GitError(
+                f"{revision[:100]!r} is refused. Name one commit: a branch, a tag, a hash, or a form such as HEAD~2.",
+                code="invalid_arguments",
+            )
+        return self.line("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}", may_be_absent=True) or None
+
+    def commit_id(self, revision: str) -> str:
+        if not (found := self.find_commit(revision)):
+            raise GitError(f"There is no commit {revision!r} in this repository.", code="invalid_arguments")
+        return found
+
+    def empty_tree(self) -> str:
+        """What a first commit is compared with. Its id depends on the repository's hash function."""
+        return self.line("hash-object", "-t", "tree", "--stdin")
+
+    def branch(self) -> str | None:
+        return self.line("symbolic-ref", "--quiet", "HEAD", may_be_absent=True).removeprefix("refs/heads/") or None
+
+    def log(self, commit_id: str, count: int, pattern: str, *options: str) -> str:
+        plain = ("--no-show-signature", "--no-notes", "--no-color", "--encoding=UTF-8")
+        output = self.read("log", *plain, f"--max-count={count}", f"--format={pattern}", *options, commit_id, "--")
+        return output.decode(errors="replace").strip()
+
+    def git_path(self, name: str) -> Path:
+        """Where git keeps `name`, in a linked worktree and under `core.hooksPath` too."""
+        return self.folder / self.line("rev-parse", "--git-path", name)
+
+    def operation(self) -> str | None:
+        """The merge, rebase or the like that is under way."""
+        git_dir = Path(self.line("rev-parse", "--absolute-git-dir"))
+        return next((name for marker, name in _OPERATIONS.items() if (git_dir / marker).exists()), None)
+
+    def without_filters(self) -> tuple[Self, set[str]]:
+        """For reading the work tree, where git would run each file's clean filter. Also returns the filters' names."""
+        keys = self.line("config", "-z", "--name-only", "--get-regexp", r"^filter\.", may_be_absent=True)
+        names = {key.removeprefix("filter.").rpartition(".")[0] for key in keys.split("\0")} - {""}
+        off = {f"filter.{name}.{key}": "" for name in names for key in ("clean", "smudge", "process", "required")}
+        return replace(self, settings={**self.settings, **off}), names
+
+
+def _failure(command: str, complaint: str) -> GitError:
+    if "not a git repository" in complaint:
+        return GitError("This is not a git repository. Run this inside one, or `git init`.", code="not_a_repository")
+    return GitError(f"`git {command}` failed: {clip(complaint, 1000) or 'it gave no reason.'}")
