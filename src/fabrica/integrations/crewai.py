@@ -1,0 +1,213 @@
+"""Any Fabrica model as a CrewAI LLM."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any
+
+from fabrica.core import threads
+from fabrica.core.errors import ModelError
+from fabrica.core.messages import ToolCallRequest
+from fabrica.core.ports import Model
+from fabrica.core.tools import RegisteredTool, ToolDefinition
+from fabrica.integrations.bridge import Answer, Bridge
+from fabrica.integrations.prompt import Content, Image, Prompt, definition_of, unsupported
+from fabrica.integrations.tools import run_tool
+from fabrica.system.extras import require_extra
+
+try:
+    from crewai import BaseLLM
+    from crewai.events.types.llm_events import LLMCallType
+    from crewai.llms.base_llm import llm_call_context
+    from crewai.llms.context_window import CONTEXT_WINDOW_USAGE_RATIO
+    from crewai.tools import BaseTool
+    from crewai.utilities.exceptions.context_window_exceeding_exception import LLMContextLengthExceededError
+    from crewai.utilities.message_utils import message_content_text
+    from crewai.utilities.string_utils import sanitize_tool_name
+    from pydantic import BaseModel, ValidationError
+except ImportError:
+    require_extra("crewai", "fabrica.integrations.crewai")
+    raise
+
+__all__ = ["FabricaLLM", "as_tool"]
+_MAX_MEMOS = 2000
+
+
+class FabricaLLM(BaseLLM):  # type: ignore[misc]
+    """`Agent(llm=FabricaLLM(), ...)`. `model` is a Fabrica model, a name, or None for the settings' own."""
+
+    reasoning_effort: str | None = None
+    _bridge: Bridge
+    _memos: dict[str, str]  # by a reply's first call: CrewAI rebuilds its messages, and keeps nothing of ours
+
+    def __init__(self, model: Model | str | None = None, **fields: Any) -> None:
+        bridge = Bridge(model, _translated)
+        super().__init__(**{**fields, "model": bridge.name, "provider": "fabrica"})
+        self._bridge, self._memos = bridge, {}
+
+    def call(self, messages: str | list[Any], *arguments: Any, **options: Any) -> Any:
+        return threads.run_sync(self._call(messages, *arguments, **options))
+
+    async def acall(self, messages: str | list[Any], *arguments: Any, **options: Any) -> Any:
+        return await self._call(messages, *arguments, **options)
+
+    def supports_function_calling(self) -> bool:
+        return True
+
+    def supports_stop_words(self) -> bool:
+        """CrewAI's own stop words would cut an answer that has a line `Observation:`, and hold back every stream."""
+        return False
+
+    def get_input_tokens_count(self, messages: str | list[Any], *_: Any, **__: Any) -> int:
+        """CrewAI's own estimate, without its warning at every step."""
+        return (len(messages) if isinstance(messages, str) else sum(map(len, map(message_content_text, messages)))) // 4
+
+    def supports_multimodal(self) -> bool:
+        return True
+
+    def get_context_window_size(self) -> int:
+        return int((self.context_window_size or self._bridge.model.context_window) * CONTEXT_WINDOW_USAGE_RATIO)
+
+    def _multimodal_formatter_name(self) -> str:
+        return "openai"
+
+    async def _call(
+        self,
+        messages: str | list[Any],
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        callbacks: list[Any] | None = None,
+        available_functions: dict[str, Any] | None = None,
+        from_task: Any = None,
+        from_agent: Any = None,
+        response_model: type[BaseModel] | None = None,
+    ) -> Any:
+        origin = {"from_task": from_task, "from_agent": from_agent}
+        self.model = self._bridge.model.name
+        with llm_call_context():
+            self._emit_call_started_event(messages, tools, callbacks, available_functions, **origin)
+            try:
+                messages = self._format_messages(messages)
+                await threads.in_thread(self._invoke_before_llm_call_hooks, messages, from_agent)
+                prompt = self._prompt(messages, response_model)
+                prompt.tools = _definitions(tools or (), from_agent, from_task)
+                answer = await self._ask(prompt, origin)
+            except Exception as error:
+                self._emit_call_failed_event(str(error), **origin)
+                raise
+            calls = answer.response.tool_calls
+            result = [_wire_call(call) for call in calls] or _parsed(answer.text, response_model)
+            kind = LLMCallType.TOOL_CALL if calls else LLMCallType.LLM_CALL
+            self._emit_call_completed_event(result, kind, messages=messages, usage=self._note(answer), **origin)
+            if calls and available_functions:  # a direct caller wants the first call's result, as from CrewAI's own
+                first = calls[0].tool_name, dict(calls[0].arguments), available_functions, from_task, from_agent
+                return await threads.in_thread(self._handle_tool_execution, *first)
+            return await threads.in_thread(self._invoke_after_llm_call_hooks, messages, result, from_agent)
+
+    def _prompt(self, messages: Sequence[Mapping[str, Any]], response_model: type[BaseModel] | None) -> Prompt:
+        prompt = Prompt(effort=self.reasoning_effort, stop=self.stop)
+        if response_model:
+            prompt.output_schema = response_model.model_json_schema()
+        for message in messages:
+            content = _content(message["content"])
+            if message["role"] == "assistant":
+                calls = [
+                    ToolCallRequest.from_json(call["id"], call["function"]["name"], call["function"]["arguments"])
+                    for call in message.get("tool_calls") or ()
+                ]
+                text = "".join(part for part in content if isinstance(part, str))
+                prompt.add_reply(text, calls, self._memos.get(calls[0].call_id) if calls else None)
+            elif message["role"] == "tool":
+                prompt.add_result(message["tool_call_id"], message.get("name") or "", content)
+            else:
+                prompt.add_message(message["role"], content)
+        return prompt
+
+    async def _ask(self, prompt: Prompt, origin: Mapping[str, Any]) -> Answer:
+        if not self._effective_stream():
+            return await self._bridge.answer(prompt)
+        async with aclosing(self._bridge.stream(prompt)) as events:
+            while isinstance(event := await anext(events), str):
+                self._emit_stream_chunk_event(event, call_type=LLMCallType.LLM_CALL, **origin)
+        return event
+
+    def _note(self, answer: Answer) -> dict[str, int]:
+        """Keep the reply's memo and count its usage, which is returned."""
+        if calls := answer.response.tool_calls:
+            self._memos[calls[0].call_id] = answer.memo
+            for oldest in list(self._memos)[:-_MAX_MEMOS]:
+                self._memos.pop(oldest, None)
+        usage = answer.response.usage.model_dump()
+        self._track_token_usage_internal(usage)
+        return usage
+
+
+def as_tool(tool: RegisteredTool) -> BaseTool:
+    class Arguments(BaseModel, extra="allow"):
+        """It has no fields, so every argument reaches the tool as the model wrote it. The tool checks them."""
+
+        @classmethod
+        def model_json_schema(cls, *_: Any, **__: Any) -> dict[str, Any]:
+            return copy.deepcopy(dict(tool.definition.argument_schema))
+
+    class Tool(_Tool):
+        def _run(self, /, **arguments: Any) -> str:
+            return threads.run_sync(self._arun(**arguments))
+
+        async def _arun(self, /, **arguments: Any) -> str:
+            result = await run_tool(tool, arguments)
+            return result.result_text + "\n[An image is left out: CrewAI's tools return text.]" * len(result.images)
+
+    return Tool(
+        name=tool.definition.name,
+        description=tool.definition.description,
+        args_schema=Arguments,
+        cache_function=lambda *_: False,  # a file read twice may have changed in between
+    )
+
+
+class _Tool(BaseTool):  # type: ignore[misc]
+    """Marks the tools that are ours."""
+
+
+def _definitions(tools: Sequence[Mapping[str, Any]], *owners: Any) -> list[ToolDefinition]:
+    """CrewAI makes every argument required and closes every map. Our own tools get their true schemas back."""
+    schemas = {
+        sanitize_tool_name(tool.name): tool.args_schema.model_json_schema()
+        for owner in owners
+        for tool in getattr(owner, "tools", None) or ()
+        if isinstance(tool, _Tool)
+    }
+    definitions = map(definition_of, tools)
+    return [replace(each, argument_schema=schemas.get(each.name, each.argument_schema)) for each in definitions]
+
+
+def _content(content: str | Sequence[Mapping[str, Any]] | None) -> Content:
+    if isinstance(content, str):
+        yield content
+        return
+    for part in content or ():
+        if "text" in part:
+            yield part["text"]
+        elif image := part.get("image_url"):
+            yield Image(image if isinstance(image, str) else image["url"])
+        else:
+            raise unsupported(f"a {part.get('type')!r} part")
+
+
+def _wire_call(call: ToolCallRequest) -> dict[str, Any]:
+    function = {"name": call.tool_name, "arguments": call.arguments_json}
+    return {"id": call.call_id, "type": "function", "function": function}
+
+
+def _parsed(text: str, response_model: type[BaseModel] | None) -> str | BaseModel:
+    with suppress(ValidationError):  # CrewAI repairs text that does not fit
+        return response_model.model_validate_json(text) if response_model else text
+    return text
+
+
+def _translated(error: ModelError) -> Exception | None:
+    if error.code != "context_length_exceeded":
+        return None
+    translated: Exception = LLMContextLengthExceededError(f"context length exceeded: {error}")
+    return translated

@@ -1,0 +1,16 @@
+"""A tool under another framework's loop behaves as under ours: it asks first, and a failure is a result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fabrica.core.messages import ToolCallRequest, ToolCallResult
+from fabrica.core.tools import RegisteredTool
+from fabrica.engine.toolbox import Toolbox, ToolRules
+from fabrica.system.files import image_url
+
+_RULES = ToolRules(read_image=image_url, max_result_chars=100_000)
+
+
+async def run_tool(tool: RegisteredTool, arguments: Mapping[str, Any]) -> ToolCallResult:
+    toolbox, call = Toolbox([tool], _RULES), ToolCallRequest("call", tool.definition.name, arguments)
+    return (await toolbox.refusal(call) or await toolbox.execute(call))[0]
