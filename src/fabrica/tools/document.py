@@ -4,7 +4,7 @@ import codecs
 import difflib
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -63,16 +63,15 @@ class Document:
         old, new = old[start:], new[start:]
         same_end = max(0, _common_lines(old[::-1], new[::-1]) - 2 * _CONTEXT_LINES)
         old, new = old[: len(old) - same_end], new[: len(new) - same_end]
+        hunks: Iterable[Sequence[tuple[str, int, int, int, int]]]
         if min(len(old), len(new)) > _MAX_COMPARED_LINES:
             hunks = [[("replace", 0, len(old), 0, len(new))]]
         else:
-            hunks = list(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES))  # type: ignore[arg-type]
+            hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES)
         lines = []
         for hunk in hunks:
             (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
-            lines.append(
-                f"@@ -{_range(start + old_start, old_end - old_start)} +{_range(start + new_start, new_end - new_start)} @@"
-            )
+            lines.append(f"@@ -{_range(start, old_start, old_end)} +{_range(start, new_start, new_end)} @@")
             for kind, old_from, old_to, new_from, new_to in hunk:
                 lines += (f"{' ' if kind == 'equal' else '-'}{line}" for line in old[old_from:old_to])
                 lines += (f"+{line}" for line in new[new_from:new_to] if kind != "equal")
@@ -95,5 +94,5 @@ def _common_lines(one: list[str], other: list[str]) -> int:
     return next((at for at, (left, right) in enumerate(pairs) if left != right), min(len(one), len(other)))
 
 
-def _range(start: int, length: int) -> str:
-    return f"{start + (length > 0)},{length}"
+def _range(offset: int, start: int, end: int) -> str:
+    return f"{offset + start + (end > start)},{end - start}"

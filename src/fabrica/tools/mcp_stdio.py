@@ -1,0 +1,149 @@
+"""A server process as a transport for the SDK's session.
+
+The SDK's own transport leaves a server's children running, and the server too if we are killed.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+from mcp.client.stdio import get_default_environment
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCMessage
+from pydantic import TypeAdapter
+
+from fabrica.core.errors import FabricaError
+from fabrica.core.text import printable
+from fabrica.system.process import kill_group
+from fabrica.tools.mcp_config import McpServer
+from fabrica.tools.secrets import mask_secrets
+
+MAX_MESSAGE_BYTES = 64 * 2**20
+_GRACE_SECONDS = 1.0
+_KEPT_STDERR_BYTES = 2**14
+_MESSAGE: TypeAdapter[Any] = TypeAdapter(JSONRPCMessage)
+_WATCHDOG = 'read -r group && { read -r _; kill -s KILL -- "-$group"; }'  # its input ends when we do
+_log = logging.getLogger("fabrica")
+
+
+class ServerProcess(asyncio.subprocess.SubprocessStreamProtocol):
+    def __init__(self, server: McpServer) -> None:
+        super().__init__(MAX_MESSAGE_BYTES, asyncio.get_running_loop())
+        self._server = server
+        self._exited, self._stderr = asyncio.Event(), b""
+        self._process: asyncio.SubprocessTransport | None = None
+        self._overflowed = False
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
+        to_session, incoming = anyio.create_memory_object_stream[Any]()
+        outgoing, from_session = anyio.create_memory_object_stream[Any]()
+        with to_session, incoming, outgoing, from_session:
+            async with self._running():
+                pumps = [asyncio.create_task(self._read(to_session)), asyncio.create_task(self._write(from_session))]
+                try:
+                    yield incoming, outgoing
+                finally:
+                    for pump in pumps:
+                        pump.cancel()
+
+    async def fate(self) -> str | None:
+        """What became of the process, if it has ended."""
+        if self._overflowed:
+            return f"sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB"
+        if not self._process or not await self._exits_within(0.2):
+            return None
+        code = self._process.get_returncode() or 0
+        last_words = mask_secrets(printable(self._stderr.decode(errors="replace")))[0].strip()[-1000:]
+        how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+        return f"{how}, after it wrote:\n{last_words}" if last_words else how
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        if fd == 2 and isinstance(data, bytes):
+            self._stderr = (self._stderr + data)[-_KEPT_STDERR_BYTES:]
+        else:
+            super().pipe_data_received(fd, data)
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        self._kill()  # a child that holds the pipes open would hide the death
+        super().process_exited()
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": {}}
+        command = ["/bin/sh", "-c", _WATCHDOG]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **quiet) as watchdog:
+            assert watchdog.stdin
+            self._process = process = await self._start()
+            try:
+                watchdog.stdin.write(b"%d\n" % process.get_pid())
+                yield
+                assert self.stdin
+                self.stdin.close()
+                if not await self._exits_within(_GRACE_SECONDS):
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.killpg(process.get_pid(), signal.SIGTERM)
+                    await self._exits_within(_GRACE_SECONDS)
+            finally:
+                self._kill()
+                watchdog.kill()
+                try:
+                    await self._exits_within(_GRACE_SECONDS)
+                finally:
+                    process.close()
+
+    async def _start(self) -> asyncio.SubprocessTransport:
+        server = self._server
+        assert server.command
+        folder = server.cwd and os.path.expanduser(server.cwd)
+        try:
+            process, _ = await asyncio.get_running_loop().subprocess_exec(
+                lambda: self,
+                os.path.expanduser(server.command),
+                *server.args,
+                cwd=folder or None,
+                env=get_default_environment() | dict(server.env),
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise FabricaError(f"could not be started: {error.filename or server.command}: {error.strerror}") from None
+        return process
+
+    def _kill(self) -> None:
+        if self._process:
+            kill_group(self._process.get_pid())
+
+    async def _exits_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._exited.wait()
+        return self._exited.is_set()
+
+    async def _read(self, session: Any) -> None:
+        assert self.stdout
+        with session, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+            try:
+                async for line in self.stdout:
+                    try:
+                        message = _MESSAGE.validate_json(line.decode(errors="replace"))
+                    except ValueError:
+                        _log.debug("An MCP server wrote a line that is no message (%d bytes).", len(line))
+                        await asyncio.sleep(0)
+                    else:
+                        await session.send(SessionMessage(message))
+            except ValueError:
+                self._overflowed = True
+                self._kill()
+
+    async def _write(self, session: Any) -> None:
+        assert self.stdin
+        async for each in session:
+            if not self.stdin.is_closing():
+                self.stdin.write(each.message.model_dump_json(by_alias=True, exclude_none=True).encode() + b"\n")

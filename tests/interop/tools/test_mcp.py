@@ -1,0 +1,246 @@
+"""The MCP client against real servers. Each test runs on SDK 2.x, and in CrewAI's environment on 1.x."""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import uuid
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from fabrica import Agent
+from fabrica.core.messages import ToolCallResult
+from fabrica.core.threads import in_thread, run_sync
+from fabrica.testing import Reply, ScriptedModel
+from fabrica.tools import McpServer, McpTools, workspace_tools
+from tests.support import FABRICA, code_blocks, fabrica, missing, program, run_examples, wait_until
+
+UNRULY = str(Path(__file__).with_name("unruly_server.py"))
+MARK = {"RUN_MARK": uuid.uuid4().hex}  # in the environment of every server, and so of its children
+
+
+@pytest.fixture(autouse=True, params=["2", pytest.param("1", marks=pytest.mark.crewai)])
+def sdk_major(request):
+    if not version("mcp").startswith(f"{request.param}."):
+        missing(f"this environment does not have mcp {request.param}.x")
+    yield
+    wait_until(lambda: not servers(), 2)
+
+
+def servers():
+    found = []
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if MARK["RUN_MARK"].encode() in environment.read_bytes():
+                found.append(environment.parent.name)
+    return found
+
+
+def unruly(mode="plain", **options):
+    return McpTools({"s": McpServer(sys.executable, ["-S", UNRULY, mode], MARK, **options)})
+
+
+async def results(tools, *calls):
+    model = ScriptedModel(*(Reply(calls=[call]) for call in calls), "done")
+    result = await Agent(model=model, tools=tools).run("go")
+    assert result.succeeded, result.error
+    return [item for item in result.history if isinstance(item, ToolCallResult)]
+
+
+async def failure(toolset):
+    result = await Agent(model=ScriptedModel("unused"), tools=[toolset]).run("go")
+    assert not result.succeeded
+    return result
+
+
+@pytest.fixture
+def http_server():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+
+    def listening():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    command, env = [program("mcp-server-everything"), "streamableHttp"], {**os.environ, "PORT": str(port)}
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(listening)
+            yield process, f"http://127.0.0.1:{port}/mcp"
+        finally:
+            process.kill()
+
+
+async def test_server_everything_through_an_agent(monkeypatch):
+    monkeypatch.setenv("FABRICA_API_KEY", "canary")
+    echo, total, image, wrong, weather, links, env = await results(
+        [McpTools({"all": McpServer(program("mcp-server-everything"), env=MARK)})],
+        ("mcp__all__echo", {"message": "grüß 你好"}),
+        ("mcp__all__get-sum", {"a": 3, "b": 9}),
+        ("mcp__all__get-tiny-image", {}),
+        ("mcp__all__get-sum", {"a": "three"}),
+        ("mcp__all__get-structured-content", {"location": "Chicago"}),
+        ("mcp__all__get-resource-links", {"count": 2}),
+        ("mcp__all__get-env", {}),
+    )
+    assert not servers()
+    assert echo.result_text == "Echo: grüß 你好"
+    assert "12" in total.result_text
+    assert image.images[0].startswith("data:image/png;base64,iVBOR")
+    assert wrong.status == "tool_failure" and "expected number" in wrong.result_text
+    assert "temperature" in json.loads(weather.result_text)
+    assert links.result_text.count("[resource_link: ") == 2
+    assert MARK["RUN_MARK"] in env.result_text and "canary" not in env.result_text
+
+
+def test_the_command_line(backend):
+    config = {"mcpServers": {"all": {"command": program("mcp-server-everything"), "env": MARK}}}
+    Path("mcp.json").write_text(json.dumps(config))
+    backend.script(Reply(calls=[("mcp__all__get-sum", {"a": 3, "b": 9}), ("mcp__all__get-tiny-image", {})]), "12")
+    done = fabrica("run", "--mcp-config", "mcp.json", "3 + 9?")
+    assert (done.returncode, done.stdout) == (0, "12\n"), done.stderr
+    assert "is 12" in backend.requests[1].tool_outputs[0]
+    assert not backend.refusals and not servers()
+
+
+def test_the_docs(backend, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(program('mcp-server-everything')).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("TRACKER_TOKEN", "t")
+    Path("mcp.json").write_text(code_blocks("docs/mcp.md", "json")[0])
+    backend.script(Reply.call("mcp__everything__get-sum", a=3, b=9), "12")
+    run_examples("docs/mcp.md")
+    assert "is 12" in backend.requests[1].tool_outputs[0]
+
+
+async def test_streamable_http_and_its_death(http_server):
+    process, url = http_server
+    toolset = McpTools({"web": McpServer(url=url, timeout=10)})
+    [echo] = await results([toolset], ("mcp__web__echo", {"message": "hi"}))
+    assert echo.result_text == "Echo: hi"
+
+    def kill():
+        process.kill()
+        return str(process.wait())
+
+    _, *after = await results([toolset, kill], ("kill", {}), *[("mcp__web__echo", {"message": "hi"})] * 2)
+    assert [each.status for each in after] == ["tool_failure"] * 2
+    assert all("`web` cannot be reached" in each.result_text for each in after)
+    assert "`web` cannot be reached" in (await failure(toolset)).error
+
+
+async def test_an_http_refusal_names_the_status_and_no_secret():
+    seen = []
+
+    class Refuser(BaseHTTPRequestHandler):
+        def do_POST(self):
+            seen.append(self.headers["authorization"])
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", 0), Refuser) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/mcp?key=canary"
+        result = await failure(McpTools({"web": McpServer(url=url, headers={"Authorization": "Bearer canary"})}))
+    assert seen == ["Bearer canary"]
+    assert result.error == "The MCP server `web` answered HTTP 401. Check its `headers`."
+
+
+async def test_pages_and_names_that_would_clash():
+    server = McpServer(sys.executable, ["-S", UNRULY, "plain"], MARK)
+    toolset = McpTools({"s": server, "t": server})
+    async with toolset.open() as tools:
+        assert len({tool.definition.name for tool in tools}) == 18
+        called = [json.loads((await tool.handler({})).as_text())[0] for tool in tools[:5]]
+    assert called == ["echo", "read_file", "a.b", "a_b", "x" * 100]
+    Path("f").write_text("ours")
+    ours, theirs = await results(
+        [toolset, *workspace_tools(".")], ("read_file", {"path": "f"}), ("mcp__t__read_file", {"path": None})
+    )
+    assert (ours.result_text, theirs.result_text) == ("1\tours", '["read_file", {"path": null}]')
+
+
+async def test_only_starts_the_servers_that_it_names():
+    known = {"s": McpServer(sys.executable, ["-S", UNRULY, "plain"], MARK), "other": McpServer("no-such-program")}
+    async with McpTools(known, only=[("s", "echo")]).open() as tools:
+        assert [tool.definition.name for tool in tools] == ["mcp__s__echo"]
+    assert "has no tool `ecco`. Its tools are: echo, " in (await failure(McpTools(known, only=[("s", "ecco")]))).error
+    assert "`other` could not be started: no-such-program: No such file" in (await failure(McpTools(known))).error
+
+
+async def test_a_server_that_refuses_hangs_and_dies():
+    calls = [(f"mcp__s__{name}", {}) for name in ("refuse", "hang", "echo", "die", "echo")]
+    refused, hung, alive, died, dead = await results([unruly("litter", timeout=1)], *calls)
+    assert refused.result_text == "Error: The MCP server `s` failed: no such row."
+    assert (hung.status, alive.status) == ("timeout", "success")
+    for each in (died, dead):
+        assert "exited with code 3" in each.result_text and each.result_text.endswith("out of memory")
+
+
+async def test_a_message_past_the_limit():
+    [flood] = await results([unruly()], ("mcp__s__flood", {}))
+    assert "over 64 MiB" in flood.result_text
+
+
+@pytest.mark.parametrize(
+    ("mode", "seconds", "message"),
+    [
+        ("crash", 30, "exited with code 1, after it wrote:\nno such database"),
+        ("mute", 0.3, "did not start within 0.3 s"),
+        ("endless", 30, "lists its tools without end"),
+    ],
+)
+async def test_a_server_that_does_not_start(mode, seconds, message):
+    result = await failure(unruly(mode, startup_timeout=seconds))
+    assert result.status == "mcp_failed" and message in result.error
+
+
+@pytest.mark.parametrize("mode", ["stubborn", "litter"])
+async def test_no_process_outlives_the_run(mode):
+    async with unruly(mode).open():
+        assert len(servers()) == 2
+
+
+@pytest.mark.parametrize("mode", ["mute", "litter"])
+async def test_cancelling_a_run(mode):
+    model = ScriptedModel(Reply.call("mcp__s__hang"))
+    run = asyncio.create_task(Agent(model=model, tools=[unruly(mode)]).run("go"))
+    await in_thread(wait_until, lambda: len(servers()) == 2 and (mode == "mute" or model.requests))
+    run.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await run
+
+
+async def test_a_stream_that_is_closed_by_another_task():
+    events = Agent(model=ScriptedModel(Reply.call("mcp__s__echo")), tools=[unruly()]).run_stream("go")
+    await asyncio.ensure_future(anext(events))
+    assert servers()
+    await asyncio.ensure_future(events.aclose())
+    assert not servers()
+
+
+async def test_many_runs_at_once_and_calls_from_another_loop():
+    toolset = unruly()
+    runs = await asyncio.gather(*(results([toolset], ("mcp__s__echo", {"n": n})) for n in range(8)))
+    assert [json.loads(result.result_text)[1]["n"] for [result] in runs] == list(range(8))
+    async with toolset.open() as tools:
+        assert (await in_thread(run_sync, tools[0].handler({"n": 1}))).as_text() == '["echo", {"n": 1}]'
+
+
+def test_no_process_outlives_kill_9(backend):
+    entry = {"command": sys.executable, "args": [UNRULY, "stubborn"], "env": MARK}
+    Path("mcp.json").write_text(json.dumps({"mcpServers": {"s": entry}}))
+    backend.script(Reply.call("mcp__s__hang"))
+    with subprocess.Popen([*FABRICA, "run", "--mcp-config", "mcp.json", "go"], stdin=subprocess.DEVNULL) as process:
+        try:
+            wait_until(lambda: backend.requests)
+            assert len(servers()) == 2
+        finally:
+            process.kill()

@@ -1,0 +1,47 @@
+"""An MCP server that does what well-behaved ones do not. Its argument says how it misbehaves."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+mode = sys.argv[1]
+PAGES = [["echo", "read_file"], ["a.b", "a_b", "x" * 100], ["die", "hang", "refuse", "flood"]]
+
+if mode == "crash":
+    sys.exit("\x1b[31mno such database\x1b[0m")
+if mode in ("stubborn", "mute", "litter"):
+    subprocess.Popen(["sleep", "600"])
+if mode == "stubborn":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if mode == "mute":
+    time.sleep(600)
+print("A banner that is not JSON", flush=True)
+print("noise " * 50_000, file=sys.stderr, flush=True)
+
+for line in sys.stdin:
+    request = json.loads(line)
+    method, params = request.get("method"), request.get("params") or {}
+    if method == "initialize":
+        info = {"name": "unruly", "version": "1"}
+        reply = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
+    elif method == "tools/list":
+        page = int(params.get("cursor", 0))
+        reply = {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in PAGES[page]]}}
+        if page + 1 < len(PAGES) or mode == "endless":
+            reply["result"]["nextCursor"] = str((page + 1) % len(PAGES))
+    elif method != "tools/call" or params["name"] == "hang":
+        continue
+    elif params["name"] == "die":
+        print("\nout of memory", file=sys.stderr, flush=True)
+        os._exit(3)
+    elif params["name"] == "refuse":
+        reply = {"error": {"code": -32602, "message": "no such row"}}
+    else:
+        text = "x" * 2**26 if params["name"] == "flood" else json.dumps([params["name"], params.get("arguments")])
+        reply = {"result": {"content": [{"type": "text", "text": text}]}}
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+if mode == "stubborn":
+    time.sleep(600)
