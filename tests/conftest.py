@@ -37,6 +37,11 @@ def backend(home, monkeypatch):
 
 
 @pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("fabrica.models.remote._FIRST_BACKOFF", 0.001)
+
+
+@pytest.fixture
 def cli():
     """Run `fabrica ...` in this process: `cli("run", "hi", input="...")` gives exit_code, stdout and stderr."""
     from click.testing import CliRunner

@@ -64,3 +64,14 @@ def run_examples(page, **names):
     for block in code_blocks(page):
         exec(compile(block, page, "exec"), namespace)
     return namespace
+
+
+def chunked(data, rng, longest):
+    """`data` in pieces of random length."""
+    at = 0
+    while at < len(data):
+        yield data[at : (at := at + rng.randint(1, longest))]
+
+
+async def collect(events):
+    return [event async for event in events]

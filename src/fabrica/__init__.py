@@ -1,8 +1,7 @@
 """Fabrica puts a ChatGPT (Codex) subscription to work from Python and the shell."""
 
 from fabrica.core.lazy import lazy_exports
-
-__version__ = "0.1.0"
+from fabrica.core.version import __version__ as __version__
 
 TYPE_CHECKING = False  # see core/lazy.py
 if TYPE_CHECKING:

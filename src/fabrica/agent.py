@@ -13,13 +13,13 @@ from fabrica.core.images import is_image_url
 from fabrica.core.messages import ImageMessage, Item, Message, TextMessage
 from fabrica.core.ports import Model, Toolset
 from fabrica.core.results import RunResult
+from fabrica.core.toolbox import MAX_RESULT_CHARS, Approver, Toolbox, ToolRules
 from fabrica.core.tools import RegisteredTool, ToolDefinition
 from fabrica.engine.budget import Budget, require_positive
 from fabrica.engine.delegation import Mandate, RoutingRules, Scope, calling_scope
 from fabrica.engine.direct import DirectStrategy
 from fabrica.engine.loop import Run
 from fabrica.engine.strategy import Strategy
-from fabrica.engine.toolbox import Approver, Toolbox, ToolRules
 from fabrica.engine.transcript import Transcript
 from fabrica.models.providers import load_model
 from fabrica.system.files import image_url
@@ -95,7 +95,7 @@ class Agent(Generic[OutputT]):
         self._budget = Budget(options.get("max_steps", 128), options.get("max_tokens"), options.get("timeout"))
         rules = ToolRules(
             read_image=image_url,
-            max_result_chars=options.get("max_tool_result_chars", 100_000),
+            max_result_chars=options.get("max_tool_result_chars", MAX_RESULT_CHARS),
             timeout=options.get("tool_timeout"),
             concurrent=options.get("concurrent_tools", False),
             approve=options.get("approve"),
@@ -129,7 +129,13 @@ class Agent(Generic[OutputT]):
         if trace := self._options.get("trace"):
             from fabrica.integrations.otel import traced
 
-            return traced(events, agent_name=self.name, prompt=prompt or messages, content=trace == "content")
+            return traced(
+                events,
+                agent_name=self.name,
+                prompt=prompt or messages,
+                content=trace == "content",
+                model=lambda: self._loaded[NextState.response] if self._loaded else None,
+            )
         return events
 
     async def run(
@@ -201,7 +207,7 @@ class Agent(Generic[OutputT]):
             raise InputError("The session is empty, so there is nothing to resume. Give a prompt.")
         opened = [tool for toolset in self._toolsets for tool in await resources.enter_async_context(toolset.open())]
         toolbox = Toolbox([*self._tools, *opened], self._toolbox.rules) if opened else self._toolbox
-        guarded = {state: scope.guard(model) if scope.guard else model for state, model in self._loaded.items()}
+        guarded = {state: scope.guarded(model) for state, model in self._loaded.items()}
         strategy = self._strategy(guarded, toolbox)
         return Run(strategy, toolbox, transcript, self._budget, scope, self._options.get("reasoning_effort"))
 
@@ -215,9 +221,7 @@ class Agent(Generic[OutputT]):
             policy = load_policy(policy)
         if policy is not None:
             mandates.append(Mandate(policy))
-        return Scope(
-            parent, tuple(mandates), self._guard or (parent.guard if parent else None), self._budget.max_tokens
-        )
+        return Scope(parent, tuple(mandates), self._guard, self._budget.max_tokens)
 
     def _strategy(self, models: Mapping[NextState, Model], toolbox: Toolbox) -> Strategy:
         instructions = self.instructions() if callable(self.instructions) else self.instructions
@@ -237,7 +241,8 @@ def _model_choices(options: AgentOptions) -> dict[NextState, Model | str | None]
     )
     if mode not in (None, "direct", "graph") or (mode == "direct" and by_state):
         raise InputError('`mode` is "direct" or "graph", and `state_models` needs "graph".')
-    choices = dict.fromkeys(NextState if mode == "graph" or by_state else [NextState.response], default)
+    states = NextState if mode == "graph" or by_state else [NextState.response]
+    choices: dict[NextState, Model | str | None] = dict.fromkeys(states, default)
     for state, choice in (by_state or {}).items():
         if state not in choices:
             raise InputError(f"Unknown state {state!r} in `state_models`. The states are: {', '.join(NextState)}.")
@@ -262,9 +267,9 @@ def _opening(prompt: Prompt, messages: Sequence[Message] | None, *, resumable: b
     given = messages if prompt is None else prompt
     if given is None and resumable:
         return []
-    opening = (
-        [TextMessage(given)] if isinstance(given, str) else [given] if isinstance(given, Message) else list(given or ())
-    )
+    if isinstance(given, str):
+        given = TextMessage(given)
+    opening: list[Message] = [given] if isinstance(given, Message) else list(given or ())
     if not opening or not all(isinstance(message, Message) for message in opening):
         raise InputError("A run needs a prompt, or a non-empty list of TextMessage and ImageMessage.")
     return opening

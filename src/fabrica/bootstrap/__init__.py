@@ -5,6 +5,12 @@ from typing import TYPE_CHECKING
 from fabrica.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from fabrica.bootstrap.git import (
+        GitContextToolOptions,
+        StagedGitToolOptions,
+        create_git_context_registered_tools,
+        create_staged_git_registered_tools,
+    )
     from fabrica.bootstrap.runtime import (
         LocalAgentContextBlock,
         LocalAgentRunCommand,
@@ -29,12 +35,24 @@ if TYPE_CHECKING:
         create_skill_script_executor,
         create_skill_script_policy_evaluator,
     )
+    from fabrica.bootstrap.skills import (
+        SelectedSkill,
+        SelectedSkillResource,
+        SkillContextAugmentationOptions,
+        SkillContextBounds,
+        SkillResourceContextBounds,
+        create_model_driven_skill_runtime,
+        create_skill_context_augmented_local_agent_command,
+        skill_context,
+    )
     from fabrica.core.messages import ToolCallRequest, ToolCallResult
     from fabrica.core.tools import RegisteredTool, ToolDefinition
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "fabrica.bootstrap.git": "GitContextToolOptions StagedGitToolOptions "
+            "create_git_context_registered_tools create_staged_git_registered_tools",
             "fabrica.bootstrap.runtime": "LocalAgentContextBlock LocalAgentRunCommand LocalAgentRuntime "
             "SafeRuntimeMetadataValue ToolAwareModel ToolAwareModelResponse "
             "ToolLoopLimits create_codex_local_agent_runtime "
@@ -45,18 +63,28 @@ else:
             "SkillScriptPolicyEvaluationOptions SkillScriptPolicyEvaluationResult "
             "SkillScriptSandboxPolicy create_skill_script_executor "
             "create_skill_script_policy_evaluator",
+            "fabrica.bootstrap.skills": "SelectedSkill SelectedSkillResource SkillContextAugmentationOptions "
+            "SkillContextBounds SkillResourceContextBounds "
+            "create_model_driven_skill_runtime "
+            "create_skill_context_augmented_local_agent_command skill_context",
             "fabrica.core.messages": "ToolCallRequest ToolCallResult",
             "fabrica.core.tools": "RegisteredTool ToolDefinition",
         },
     )
 
 __all__ = [
+    "GitContextToolOptions",
     "LocalAgentContextBlock",
     "LocalAgentRunCommand",
     "LocalAgentRuntime",
     "RegisteredTool",
     "SafeRuntimeMetadataValue",
+    "SelectedSkill",
+    "SelectedSkillResource",
     "SelectedSkillScript",
+    "SkillContextAugmentationOptions",
+    "SkillContextBounds",
+    "SkillResourceContextBounds",
     "SkillScriptExecutionCommand",
     "SkillScriptExecutionOptions",
     "SkillScriptExecutionResult",
@@ -65,6 +93,7 @@ __all__ = [
     "SkillScriptPolicyEvaluationOptions",
     "SkillScriptPolicyEvaluationResult",
     "SkillScriptSandboxPolicy",
+    "StagedGitToolOptions",
     "ToolAwareModel",
     "ToolAwareModelResponse",
     "ToolCallRequest",
@@ -72,7 +101,12 @@ __all__ = [
     "ToolDefinition",
     "ToolLoopLimits",
     "create_codex_local_agent_runtime",
+    "create_git_context_registered_tools",
+    "create_model_driven_skill_runtime",
     "create_registered_tool_loop_runtime",
+    "create_skill_context_augmented_local_agent_command",
     "create_skill_script_executor",
     "create_skill_script_policy_evaluator",
+    "create_staged_git_registered_tools",
+    "skill_context",
 ]

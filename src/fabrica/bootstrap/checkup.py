@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import fabrica
 from fabrica.core.errors import FabricaError
 from fabrica.core.records import Record
+from fabrica.core.version import __version__
 from fabrica.models.codex.catalog import default_model
 from fabrica.models.codex.login import Login
 from fabrica.models.failures import reset_time
@@ -27,7 +27,7 @@ class Check(Record):
 
 
 def check_up() -> tuple[list[Check], Settings | None]:
-    checks = [Check("fabrica", "ok", f"{fabrica.__version__} on Python {platform.python_version()}")]
+    checks = [Check("fabrica", "ok", f"{__version__} on Python {platform.python_version()}")]
     try:
         settings = load_settings()
     except FabricaError as error:
@@ -72,7 +72,8 @@ def _login(settings: Settings, *, can_renew: bool) -> Check:
         credentials = login.read()
     except FabricaError as error:
         return Check("login", failed, str(error))
-    what = f"ChatGPT{f' {credentials.plan}' if credentials.plan else ''}, in {login.file if login.file.exists() else 'the keyring'}"
+    place = login.file if login.file.exists() else "the keyring"
+    what = f"ChatGPT ({credentials.plan or 'plan unknown'}), in {place}"
     if not credentials.expired:
         return Check("login", "ok", f"{what}; its token expires {reset_time(credentials.expires_at)}")
     what += f"; its token expired on {time.strftime('%d %b %Y', time.localtime(credentials.expires_at))}"

@@ -36,7 +36,11 @@ class LocalAgentRunCommand:
 
     @property
     def instructions(self) -> str:
-        return "\n\n".join(f"## {block.label}\n\n{block.text}" if block.label else block.text for block in self.context)
+        return instructions_from(self.context)
+
+
+def instructions_from(blocks: Iterable[LocalAgentContextBlock]) -> str:
+    return "\n\n".join(f"## {block.label}\n\n{block.text}" if block.label else block.text for block in blocks)
 
 
 @dataclass(frozen=True)

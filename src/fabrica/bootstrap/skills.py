@@ -11,10 +11,12 @@ from fabrica.bootstrap.runtime import (
     ToolAwareModel,
     ToolLoopLimits,
     create_registered_tool_loop_runtime,
+    instructions_from,
 )
 from fabrica.core.errors import InputError
 from fabrica.core.ports import Model
 from fabrica.core.results import RunResult
+from fabrica.core.toolbox import MAX_RESULT_CHARS
 from fabrica.core.tools import RegisteredTool
 from fabrica.skills.context import (
     SelectedSkill,
@@ -39,7 +41,7 @@ __all__ = [
     "skill_context",
 ]
 
-_ON_DEMAND_LIMITS = ToolLoopLimits(max_tool_iterations=16, max_tool_result_chars=100_000)  # an Agent's result size
+_ON_DEMAND_LIMITS = ToolLoopLimits(max_tool_iterations=16, max_tool_result_chars=MAX_RESULT_CHARS)
 
 
 def skill_context(
@@ -60,7 +62,7 @@ def skill_context(
         verbose_diagnostics=verbose,
     )
     blocks, tools = _load(options, on_demand, _ON_DEMAND_LIMITS)
-    return LocalAgentRunCommand("-", blocks).instructions, tools
+    return instructions_from(blocks), tools
 
 
 def create_skill_context_augmented_local_agent_command(

@@ -1,12 +1,12 @@
 """From the agent flags that commands share to an `Agent`."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from fabrica.agent import Agent, Tool
-from fabrica.core.ports import Model
+from fabrica.core.ports import Model, Toolset
 from fabrica.models.providers import load_model
 from fabrica.system.settings import Settings
 
@@ -44,7 +44,8 @@ class AgentSpec:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         known: dict[str, Any] = {field.name: data[field.name] for field in fields(cls) if field.name in data}
-        return cls(**known | {name: tuple(value) for name, value in known.items() if isinstance(value, list)})
+        known |= {name: tuple(value) for name, value in known.items() if isinstance(value, list)}
+        return cls(**known)
 
 
 def build_agent(
@@ -54,10 +55,11 @@ def build_agent(
     ask: Ask | None = None,
     session: "Session | None" = None,
     model: Model | None = None,
+    extra_tools: Sequence[Tool] = (),
     verbose: bool = False,
 ) -> Agent[Any]:
-    instructions, tools = spec.instructions, _tools(spec, settings, ask)
-    if spec.skills or spec.resources:
+    instructions, tools = spec.instructions, [*_tools(spec, settings, ask), *extra_tools]
+    if spec.skills or spec.resources or spec.skills_on_demand:
         from fabrica.bootstrap.skills import skill_context
 
         roots = [Path(root) for root in spec.skill_roots]
@@ -92,6 +94,12 @@ def session_for(name: str, spec: AgentSpec, settings: Settings) -> "Session":
     return Session(name, options={"agent": spec.to_dict(), "settings": chosen})
 
 
+def mcp_toolset(config: str) -> Toolset:
+    from fabrica.tools.mcp import McpTools, load_mcp_config
+
+    return McpTools(load_mcp_config(config))
+
+
 def _tools(spec: AgentSpec, settings: Settings, ask: Ask | None) -> list[Tool]:
     tools: list[Tool] = []
     root, sets = Path(spec.workspace), set(spec.tools)
@@ -106,7 +114,5 @@ def _tools(spec: AgentSpec, settings: Settings, ask: Ask | None) -> list[Tool]:
         tools += staged_git_tools(root, exclude=settings.exclude)
         tools += git_context_tools(root, exclude=settings.exclude) if "git" in sets else ()
     if spec.mcp_config:
-        from fabrica.tools.mcp import McpTools, load_mcp_config
-
-        tools.append(McpTools(load_mcp_config(spec.mcp_config)))
+        tools.append(mcp_toolset(spec.mcp_config))
     return tools

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-import fabrica
+from fabrica.core.version import __version__
 
 # Each lives in `fabrica.cli.<name>` as `command`. The summaries are here so that `--help` imports none of them.
 COMMANDS = {
@@ -65,7 +65,7 @@ class _Commands(click.Group):
 
 
 @click.group("fabrica", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(fabrica.__version__, message="fabrica %(version)s")
+@click.version_option(__version__, message="fabrica %(version)s")
 @click.option("--print-usage", is_flag=True, help="Report the tokens used, on stderr.")
 @click.option("--print-prices", is_flag=True, help="Report what they would cost on the API.")
 @click.option("--verbose-diagnostics", is_flag=True, help="Show paths and each request. Never credentials.")

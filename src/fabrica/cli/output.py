@@ -71,6 +71,8 @@ def ending_cleanly(ctx: click.Context) -> Iterator[None]:
     previous = signal.signal(signal.SIGTERM, _terminate) if on_main_thread else None
     try:
         yield
+    except _Terminated:
+        sys.exit(128 + signal.SIGTERM)
     except (KeyboardInterrupt, click.Abort):
         note("\nInterrupted." if sys.stderr.isatty() else "Interrupted.")
         sys.exit(130)
@@ -94,8 +96,12 @@ class _Notes(logging.Handler):
         note(f"Warning: {record.getMessage()}" if record.levelno >= logging.WARNING else record.getMessage())
 
 
-def _terminate(number: int, _frame: object) -> None:
-    sys.exit(128 + number)  # unwinds, so that child processes are stopped too
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM unwinds as Ctrl-C does, so that child processes are stopped too."""
+
+
+def _terminate(_number: int, _frame: object) -> None:
+    raise _Terminated
 
 
 def _is_utf8() -> bool:

@@ -104,3 +104,6 @@ class Journal(Protocol):
 
     async def compact(self, items: Sequence[Item]) -> None:
         """Go on from `items` instead of the transcript so far. Those it kept are the very same objects."""
+
+    async def end(self, status: str) -> None:
+        """Note how the run ended. Never raises."""

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from fabrica.core.errors import InputError
+from fabrica.core.text import unfenced
 
 Schema = Mapping[str, Any]
 _KEPT = ("enum", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems")
@@ -167,6 +168,18 @@ class StrictSchema:
                 )
         exact = type(value) is _TYPES.get(kind) or (kind == "number" and type(value) is int)
         return exact and value in node.get("enum", [value])
+
+
+def parse_json(text: str, strict: StrictSchema) -> Any:
+    """What a model wrote, in the original form. Raises `InputError`, worded for the model."""
+    try:
+        return strict.restore(json.loads(unfenced(text), parse_constant=_refuse))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not JSON ({error}).") from None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON value")
 
 
 def embedded(schema: Any, pointer: str) -> Any:

@@ -63,7 +63,8 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
         loop, thread = _background_loop(os.getpid())
     if thread is threading.current_thread():  # called by async code on that very loop, which cannot wait for itself
         outcome: Future[T] = Future()
-        threading.Thread(target=asyncio.run, args=(_report(coroutine, outcome),), daemon=True).start()
+        arguments = (asyncio.run, _report(coroutine, outcome))
+        threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True).start()
         return outcome.result()
     outcome = Future()
     running = asyncio.run_coroutine_threadsafe(_report(coroutine, outcome), loop)

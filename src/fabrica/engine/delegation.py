@@ -45,10 +45,14 @@ class Mandate:
 class Scope:
     parent: "Scope | None" = None
     mandates: tuple[Mandate, ...] = ()
-    guard: Callable[[Model], Model] | None = None  # keeps the quota reserve
+    guard: Callable[[Model], Model] | None = None  # wraps this run's models and those of all below it
     max_tokens: int | None = None
     tokens: int = 0  # spent by this run and all below it
     unreported: list[tuple[str, Usage]] = field(default_factory=list)  # spent below, and not yet in an event
+
+    def guarded(self, model: Model) -> Model:
+        model = self.guard(model) if self.guard else model
+        return self.parent.guarded(model) if self.parent else model
 
     def spend(self, model: str, usage: Usage, *, below: bool = False) -> None:
         self.tokens += usage.total_tokens

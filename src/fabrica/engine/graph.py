@@ -11,10 +11,10 @@ from fabrica.core.events import NextState, ReasoningEvent, ResponseEvent, TextDe
 from fabrica.core.images import is_image_url
 from fabrica.core.messages import TextMessage, ToolCallRequest
 from fabrica.core.ports import Model, ModelResponse
-from fabrica.core.schema import StrictSchema, embedded
+from fabrica.core.schema import StrictSchema, embedded, parse_json
 from fabrica.core.tools import ImagePart, JsonPart, Part, TextPart, ToolDefinition, ToolOutput
 from fabrica.core.validation import problems_in
-from fabrica.engine.output import OutputType, parse_json
+from fabrica.engine.output import OutputType
 from fabrica.engine.strategy import Answer, Repairs, Turn, Verdict
 
 REASONING, TOOL_CALL, RESPONSE, END = NextState.reasoning, NextState.tool_call, NextState.response, None

@@ -5,19 +5,28 @@ import logging
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from fabrica.core.errors import FabricaError, ModelError
-from fabrica.core.events import Event, ResponseEvent, RetryEvent, TaskFailedEvent, TextDeltaEvent, ToolEvent, UsageEvent
+from fabrica.core.events import (
+    Event,
+    ResponseEvent,
+    RetryEvent,
+    TaskFailedEvent,
+    TextDeltaEvent,
+    ToolEvent,
+    ToolExecutionResult,
+    UsageEvent,
+)
 from fabrica.core.messages import AssistantMessage, Message, TextMessage, ToolCallRequest, unanswered_calls
 from fabrica.core.ports import Model, ModelRequest, ModelResponse, Retry, TextDelta
 from fabrica.core.results import RunResult
+from fabrica.core.toolbox import Outcome, Toolbox
 from fabrica.core.usage import Quota, Usage
 from fabrica.engine import compaction
 from fabrica.engine.budget import Budget
 from fabrica.engine.delegation import Scope, calling_scope
 from fabrica.engine.strategy import Answer, Strategy, Turn
-from fabrica.engine.toolbox import Outcome, Toolbox
 from fabrica.engine.transcript import Transcript
 
 Events = AsyncGenerator[Event, None]
@@ -52,6 +61,7 @@ class Run:
         except FabricaError as error:
             for event in self._delegated_usage():
                 yield event
+            await self._transcript.end(error.code)
             result = self._result(error.code, error=str(error))
             yield TaskFailedEvent(step=max(1, self._step), error_code=error.code, message=str(error), result=result)
 
@@ -60,7 +70,7 @@ class Run:
         if messages:
             await transcript.add([*transcript.closing_results(), *messages])
         elif answer := self._earlier_answer():
-            yield self._final(answer)
+            yield await self._final(answer)
             return
         calls = unanswered_calls(transcript.items)  # what a stopped run had not begun
         while True:
@@ -88,7 +98,7 @@ class Run:
             if verdict.failure:
                 raise verdict.failure
             if verdict.answer:
-                yield self._final(verdict.answer)
+                yield await self._final(verdict.answer)
                 return
             self._check_budget()  # no tool runs if the model could never see its result
             calls = [item for item in items if isinstance(item, ToolCallRequest)]
@@ -159,8 +169,9 @@ class Run:
                 for call, outcome in zip(batch, outcomes, strict=True):
                     for_model, for_caller = await outcome if isinstance(outcome, asyncio.Task) else outcome
                     await self._transcript.add([for_model])
-                    for event in (*self._delegated_usage(), self._tool_event(call, "finish", result=for_caller)):
+                    for event in self._delegated_usage():
                         yield event
+                    yield self._tool_event(call, "finish", for_caller)
             finally:
                 if running := [task for task in outcomes if isinstance(task, asyncio.Task) and task.cancel()]:
                     await asyncio.wait(running)
@@ -235,17 +246,20 @@ class Run:
             step=self._step, attempt=retry.attempt, delay=retry.delay, error_code=error.code, message=str(error)
         )
 
-    def _tool_event(self, call: ToolCallRequest, phase: Any, **fields: Any) -> ToolEvent:
+    def _tool_event(
+        self, call: ToolCallRequest, phase: Literal["start", "finish"], result: ToolExecutionResult | None = None
+    ) -> ToolEvent:
         return ToolEvent(
             step=max(1, self._step),
             phase=phase,
             tool_name=call.tool_name,
             call_id=call.call_id,
             arguments=call.arguments,
-            **fields,
+            result=result,
         )
 
-    def _final(self, answer: Answer) -> ResponseEvent:
+    async def _final(self, answer: Answer) -> ResponseEvent:
+        await self._transcript.end("success")
         result = self._result("success", output_text=answer.text, _output=answer.output)
         return ResponseEvent(
             step=max(1, self._step), response=answer.text or None, parts=answer.parts, final=True, result=result

@@ -6,8 +6,8 @@ from typing import Any
 
 from fabrica.core.errors import InputError
 from fabrica.core.records import to_json
-from fabrica.core.schema import StrictSchema
-from fabrica.core.text import clip, unfenced
+from fabrica.core.schema import StrictSchema, parse_json
+from fabrica.core.text import clip
 from fabrica.core.validation import problems_in
 from fabrica.engine.strategy import Answer
 
@@ -26,17 +26,6 @@ class OutputType:
     def check(self, value: Any) -> Answer:
         text = to_json(value)
         return Answer(text, self._validate(text))
-
-
-def parse_json(text: str, strict: StrictSchema) -> Any:
-    try:
-        return strict.restore(json.loads(unfenced(text), parse_constant=_refuse))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"it is not JSON ({error}).") from None
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not a JSON value")
 
 
 def _from_type(kind: Any) -> tuple[Mapping[str, Any], Callable[[str], object]]:

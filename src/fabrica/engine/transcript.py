@@ -34,6 +34,10 @@ class Transcript:
             await self._journal.compact(items)
         self.items, self.tokens = items, estimated_tokens(items)
 
+    async def end(self, status: str) -> None:
+        if self._journal:
+            await self._journal.end(status)
+
     def closing_results(self) -> list[ToolCallResult]:
         """A result for each call that has none."""
         calls = unanswered_calls(self.items)

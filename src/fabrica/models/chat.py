@@ -102,7 +102,8 @@ class ChatReader(StreamReader):
 
     def take(self, name: bytes, data: bytes) -> str | None:
         if data.strip() == b"[DONE]":
-            return self._complete()
+            self._complete()
+            return None
         event = json.loads(data.decode() or "{}")
         if event.get("error"):
             code = event["error"].get("code") if isinstance(event["error"], dict) else None
@@ -121,7 +122,9 @@ class ChatReader(StreamReader):
         return text if isinstance(text := delta.get("content"), str) else None
 
     def end(self) -> None:
-        return self._complete() if self._finished else super().end()
+        if not self._finished:
+            super().end()
+        self._complete()
 
     def _take_call(self, piece: dict[str, Any]) -> None:
         function, index = piece.get("function") or {}, piece.get("index") or 0

@@ -9,10 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import fabrica
 from fabrica.core.errors import ModelError
 from fabrica.core.messages import Item
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, Retry, TextDelta
+from fabrica.core.version import __version__
 from fabrica.models.failures import http_failure
 from fabrica.models.quota import quota_from_headers
 from fabrica.models.sse import SseParser
@@ -156,7 +156,7 @@ def base_headers(token: str | None) -> dict[str, str]:
     headers = {
         "content-type": "application/json",
         "accept": "text/event-stream",
-        "user-agent": f"fabrica/{fabrica.__version__}",
+        "user-agent": f"fabrica/{__version__}",
     }
     return {**headers, "authorization": f"Bearer {token}"} if token else headers
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-import fabrica
 from fabrica.core.errors import ConfigurationError
+from fabrica.core.version import __version__
 from fabrica.system.process import child_environment, kill_group
 
 
@@ -44,7 +44,7 @@ class AppServer:
         except OSError as error:
             raise _failure(f"could not be started ({error.strerror})") from None
         try:
-            self.call("initialize", {"clientInfo": {"name": "fabrica", "version": fabrica.__version__}})
+            self.call("initialize", {"clientInfo": {"name": "fabrica", "version": __version__}})
             self._send({"method": "initialized"})
         except BaseException:
             self.__exit__()

@@ -24,6 +24,11 @@ _MAX_IDLE_CONNECTIONS = 1000
 class Connection(asyncio.Protocol):
     """One socket, and the response that is arriving on it. The `on_*` methods are the parser's callbacks."""
 
+    status: int  # 0 until the head has arrived
+    _complete: bool
+    _reusable: bool
+    _parser: httptools.HttpResponseParser | None
+
     def __init__(self, pool: "_Pool", origin: Address) -> None:
         self.pool, self.origin = pool, origin
         self.forward_proxy: Address | None = None
@@ -124,7 +129,7 @@ class Connection(asyncio.Protocol):
         self._complete = self._reusable = False
         self._unread = 0
         self._idle_timeout = idle_timeout
-        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser = httptools.HttpResponseParser(self)
 
     async def _wait(self) -> None:
         if self.closed:

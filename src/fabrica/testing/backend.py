@@ -162,7 +162,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, Fault) and (step.body or step.status != 200):
             self._write(step.status, {**headers, **step.headers, "content-length": str(len(step.body))}, step.body)
             return
-        render = chat_stream if request.path.endswith("/completions") else responses_stream
+        render = chat_stream if "/completions" in request.path else responses_stream
         events = render(step, request.json.get("model", ""), length // 4)
         ending = step.then if isinstance(step, Fault) else "end"
         body = b"".join(b"%x\r\n%s\r\n" % (len(event), event) for event in [*events, *[b""] * (ending == "end")])

@@ -106,7 +106,7 @@ def _arguments_model(
     fields: dict[str, Any] = {}
     for at, parameter in enumerate(parameters):  # aliased, because a parameter may be called `json` or `_id`
         note = {"description": notes[parameter.name]} if parameter.name in notes else {}
-        annotation = Annotated[hints[parameter.name], Field(alias=parameter.name, **note)]  # type: ignore[valid-type,name-defined,call-overload]
+        annotation = Annotated[hints[parameter.name], Field(alias=parameter.name, **note)]  # type: ignore[valid-type,name-defined]
         fields[f"argument_{at}"] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
     return create_model("Arguments", **fields)
 

@@ -131,7 +131,8 @@ class Login:
         with AppServer(self.home) as codex:
             for refresh in (False, True):
                 status = codex.call("getAuthStatus", {"includeToken": True, "refreshToken": refresh}) or {}
-                if not isinstance(token := status.get("authToken"), str) or status.get("authMethod") == "apikey":
+                token = str(status.get("authToken") or "")
+                if not token or status.get("authMethod") == "apikey":
                     raise ConfigurationError("It found no ChatGPT login there")
                 if stale is None or token != stale.token:
                     break

@@ -1,0 +1,98 @@
+"""Tool dispatch. Whatever goes wrong with a call becomes its result, for the model to read."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+
+from fabrica.core import threads
+from fabrica.core.errors import InputError, ToolError
+from fabrica.core.events import ToolExecutionResult
+from fabrica.core.images import is_image_url
+from fabrica.core.messages import ToolCallRequest, ToolCallResult
+from fabrica.core.text import clip
+from fabrica.core.tools import ImagePart, RegisteredTool, ToolOutput
+
+MAX_RESULT_CHARS = 100_000
+Approver = Callable[[ToolCallRequest], bool | str | Awaitable[bool | str]]
+Outcome = tuple[ToolCallResult, ToolExecutionResult]  # for the model, and for the caller
+
+
+@dataclass(frozen=True)
+class ToolRules:
+    read_image: Callable[[str], str]  # from a path that a tool returned to a URL
+    max_result_chars: int = MAX_RESULT_CHARS
+    timeout: float | None = None
+    concurrent: bool = False
+    approve: Approver | None = None
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[RegisteredTool], rules: ToolRules) -> None:
+        self.rules = rules
+        self._tools: dict[str, RegisteredTool] = {}
+        for tool in tools:
+            if self._tools.setdefault(name := tool.definition.name, tool) is not tool:
+                raise InputError(f"Two tools are named {name}. Rename one.")
+        self.definitions = tuple(tool.definition for tool in self._tools.values())
+
+    async def refusal(self, call: ToolCallRequest) -> Outcome | None:
+        """The outcome of a call that must not run."""
+        try:
+            await self._admit(call)
+        except Exception as error:
+            return self._failed(call, error, 0.0)
+        return None
+
+    async def execute(self, call: ToolCallRequest) -> Outcome:
+        started = time.perf_counter()
+        try:
+            output = ToolOutput.of(await self._invoke(call))
+            images = [await self._url(part.image_url) for part in output.parts if isinstance(part, ImagePart)]
+            text = clip(output.as_text(), self.rules.max_result_chars)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise  # the run is being cancelled, as opposed to something inside the tool
+            return self._failed(call, error, time.perf_counter() - started)
+        result = ToolCallResult(call.call_id, call.tool_name, text, images=tuple(images))
+        return result, ToolExecutionResult(True, output, None, (time.perf_counter() - started) * 1000)
+
+    async def _admit(self, call: ToolCallRequest) -> None:
+        tool = self._tools.get(call.tool_name)
+        if tool is None:
+            known = ", ".join(self._tools) or "none"
+            raise ToolError(f"Unknown tool {call.tool_name!r}. The tools are: {known}.", code="unknown_tool")
+        if call.malformed:
+            raise ToolError("Invalid arguments: they must be one JSON object.", code="invalid_arguments")
+        consent = await threads.call(self.rules.approve, call) if self.rules.approve else True
+        if consent is True and tool.confirm:
+            consent = await threads.call(tool.confirm, call.arguments)
+        if consent is not True:
+            reason = f": {consent}" if consent and isinstance(consent, str) else "."
+            raise ToolError(f"The user denied this call{reason}", code="denied")
+
+    async def _invoke(self, call: ToolCallRequest) -> object:
+        handler = self._tools[call.tool_name].handler
+        if self.rules.timeout is None:
+            return await threads.call(handler, call.arguments)
+        try:
+            async with asyncio.timeout(self.rules.timeout) as clock:
+                return await threads.call(handler, call.arguments)
+        except TimeoutError:
+            if not clock.expired():
+                raise
+            raise ToolError(f"The tool timed out after {self.rules.timeout:g} s.", code="timeout") from None
+
+    async def _url(self, image: str) -> str:
+        return image if is_image_url(image) else await threads.in_thread(self.rules.read_image, image)
+
+    def _failed(self, call: ToolCallRequest, error: BaseException, seconds: float) -> Outcome:
+        if isinstance(error, ToolError):
+            status, message = error.code, str(error)
+        else:
+            status = "timeout" if isinstance(error, TimeoutError) else "tool_failure"
+            message = f"{type(error).__name__}: {error}"
+        result = ToolCallResult(
+            call.call_id, call.tool_name, clip(f"Error: {message}", self.rules.max_result_chars), status
+        )
+        return result, ToolExecutionResult(False, None, message, seconds * 1000)

@@ -1,0 +1,50 @@
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from fabrica.system.files import replacing, write_atomic
+from fabrica.system.process import run_process, run_process_async
+from tests.support import wait_until
+
+
+def is_gone(pid):
+    state = run_process(["ps", "-o", "stat=", "-p", str(int(pid))]).stdout.strip()
+    return state[:1] in (b"", b"Z")
+
+
+def test_output_is_bounded_while_large_input_is_fed():
+    result = run_process(["cat"], stdin=b"x" * 3_000_000, max_output=10)
+    assert (result.returncode, result.stdout, result.stdout_truncated, result.timed_out) == (0, b"x" * 10, True, False)
+
+
+@pytest.mark.parametrize(("ending", "timeout"), [("wait", 0.5), ("exit", None)])
+def test_no_descendant_is_left(ending, timeout):
+    result = run_process(["sh", "-c", f"sleep 60 & echo $!; {ending}"], timeout=timeout)
+    assert result.timed_out == bool(timeout)
+    wait_until(lambda: is_gone(result.stdout))
+
+
+async def test_cancelling_kills_the_process():
+    task = asyncio.create_task(run_process_async(["sh", "-c", "echo $$ > tmp; mv tmp pid; sleep 60"]))
+    await asyncio.to_thread(wait_until, Path("pid").exists)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert is_gone(Path("pid").read_text())
+
+
+def test_a_child_never_sees_the_api_key(monkeypatch):
+    monkeypatch.setenv("FABRICA_API_KEY", "canary")
+    environment = run_process(["env"]).stdout
+    assert b"HOME=" in environment and b"canary" not in environment
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else():
+    path = Path("file")
+    write_atomic(path, b"old", mode=0o640)
+    with pytest.raises(ZeroDivisionError), replacing(path) as file:
+        file.write(b"new" * (1 // 0))
+    assert (path.read_bytes(), list(Path().iterdir())) == (b"old", [path])
+    write_atomic(path, b"new")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"new", 0o640)

@@ -1,0 +1,210 @@
+import asyncio
+import itertools
+import sys
+import threading
+
+import pytest
+from pydantic import BaseModel
+
+from fabrica import Agent, RunFailedError, Usage
+from fabrica.core.messages import unanswered_calls
+from fabrica.models import Model
+from fabrica.testing import Fault, Reply, ScriptedModel
+from tests.support import collect
+
+
+def add(a: int, b: int) -> int:
+    """Add two integers."""
+    return a + b
+
+
+async def test_a_one_tool_task_takes_two_requests_and_yields_these_events():
+    first = Reply(
+        calls=[("add", {"a": 3, "b": 9})], reasoning="**Adding**\n\nEasy.", commentary="One moment.", usage=Usage(10, 5)
+    )
+    model = ScriptedModel(first, Reply("It is 12", usage=Usage(20, 3, cached_tokens=8)))
+    events = await collect(Agent(model=model, tools=[add]).run_stream("3 + 9?"))
+    assert [(event.step, event.event_type) for event in events] == [
+        *[(1, kind) for kind in ("reasoning", "reasoning", "usage", "tool", "tool")],
+        *[(2, kind) for kind in ("text_delta", "text_delta", "text_delta", "usage", "response")],
+    ]
+    assert [(event.focus, event.next_state) for event in events[:2]] == [
+        ("Adding", "tool_call"),
+        ("commentary", "tool_call"),
+    ]
+    assert events[4].result.model_dump()["output"] == {"parts": [{"type": "json", "data": 12}]}
+    assert events[-1].result.usage == Usage(30, 8, cached_tokens=8, requests=2)
+    assert (events[-1].response, events[-1].final, len(model.requests)) == ("It is 12", True, 2)
+    assert events[0].timestamp.utcoffset().total_seconds() == 0
+
+
+async def test_each_request_extends_the_last_byte_for_byte(backend):
+    backend.script(*[Reply(calls=[("add", {"a": n, "b": 1})], reasoning="") for n in range(49)], "done")
+    agent = Agent("Be brief.", tools=[add])
+    result = await agent.run("Count, 東京")
+    backend.script("again")
+    assert (await agent.run("More", history=result.history)).output == "again"
+    assert (result.steps, len(backend.requests), backend.connections) == (50, 51, 1)
+    for earlier, later in itertools.pairwise(backend.requests):
+        assert later.body.startswith(earlier.body.removesuffix(b"]}") + b",")
+        assert later.headers["session-id"] == earlier.headers["session-id"] == later.json["prompt_cache_key"]
+    assert sum(item["type"] == "reasoning" for item in backend.requests[-1].json["input"]) == 49
+
+
+async def test_every_failed_call_goes_back_to_the_model():
+    def boom(how: str) -> object:
+        if how == "unserialisable":
+            return object()
+        return {"exit": sys.exit, "stop": iter([]).__next__, "raise": lambda: 1 / 0}[how]()
+
+    async def slow() -> None:
+        await asyncio.sleep(30)
+
+    async def inner_cancel() -> None:
+        raise asyncio.CancelledError
+
+    calls = [
+        ("nope", {}),
+        ("add", '{"a": 1,'),
+        ("add", {"a": 1, "b": 2, "c": 3}),
+        ("add", {"a": "one", "b": 2}),
+        *[("boom", {"how": how}) for how in ("raise", "exit", "stop", "unserialisable")],
+        ("inner_cancel", {}),
+    ]
+    result = await Agent(model=ScriptedModel(Reply(calls=calls), "ok"), tools=[add, boom, inner_cancel]).run("go")
+    assert [each.status for each in result.tool_results] == ["unknown_tool"] + ["invalid_arguments"] * 3 + [
+        "tool_failure"
+    ] * 5
+    assert "ZeroDivisionError" in result.tool_results[4].result_text and result.output == "ok"
+    result = await Agent(model=ScriptedModel(Reply.call("slow"), "ok"), tools=[slow], tool_timeout=0.01).run("go")
+    assert (result.tool_results[0].status, result.output) == ("timeout", "ok")
+
+
+async def test_a_long_result_is_cut_with_a_mark():
+    def talk() -> str:
+        return "x" * 5000
+
+    result = await Agent(model=ScriptedModel(Reply.call("talk"), "ok"), tools=[talk], max_tool_result_chars=200).run(
+        "go"
+    )
+    text = result.tool_results[0].result_text
+    assert len(text) == 200 and text.endswith("[truncated: 5,000 characters in all]")
+
+
+@pytest.mark.parametrize(("concurrent", "status"), [(True, "success"), (False, "tool_failure")])
+async def test_sync_tools_overlap_only_on_request(concurrent, status):
+    barrier = threading.Barrier(2, timeout=20 if concurrent else 0.05)
+
+    def meet(n: int) -> int:
+        barrier.wait()
+        return n
+
+    model = ScriptedModel(Reply(calls=[("meet", {"n": 1}), ("meet", {"n": 2})]), "ok")
+    result = await Agent(model=model, tools=[meet], concurrent_tools=concurrent).run("go")
+    assert [each.status for each in result.tool_results] == [status] * 2
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"), [(True, "3"), (False, "denied"), (None, "denied"), ("not today", "not today")]
+)
+async def test_approval(answer, told):
+    model = ScriptedModel(Reply.call("add", a=1, b=2), "ok")
+    result = await Agent(model=model, tools=[add], approve=lambda call: call.tool_name == "add" and answer).run("go")
+    assert told in result.tool_results[0].result_text
+
+
+@pytest.mark.parametrize(
+    ("limit", "status", "requests"), [({"max_steps": 3}, "max_steps", 3), ({"max_tokens": 150}, "max_tokens", 2)]
+)
+async def test_a_budget_ends_the_run_with_a_history_that_can_go_on(limit, status, requests):
+    model = ScriptedModel(then=Reply(calls=[("add", {"a": 1, "b": 1})], usage=Usage(90, 10)))
+    *events, last = await collect(Agent(model=model, tools=[add], **limit).run_stream("go"))
+    assert (last.error_code, len(model.requests)) == (status, requests)
+    assert not {"response", "task_failed"} & {event.event_type for event in events}
+    assert unanswered_calls(last.result.history) == [] and "did not run" in last.result.history[-1].result_text
+    with pytest.raises(RunFailedError, match="Raise --max"):
+        _ = last.result.output
+    assert (await Agent(model=ScriptedModel("end")).run(history=last.result.history)).output == "end"
+
+
+@pytest.mark.parametrize("concurrent", [False, True])
+@pytest.mark.parametrize("how", ["cancel", "timeout"])
+async def test_stopping_a_run_stops_its_tools(how, concurrent):
+    started, stopped = asyncio.Event(), []
+
+    async def wait() -> None:
+        started.set()
+        try:
+            await asyncio.sleep(60)
+        finally:
+            stopped.append(True)
+
+    model = ScriptedModel(Reply(calls=[("wait", {})] * 2))
+    run = asyncio.create_task(
+        Agent(model=model, tools=[wait], concurrent_tools=concurrent, timeout=0.5 if how == "timeout" else None).run(
+            "go"
+        )
+    )
+    await started.wait()
+    if how == "cancel":
+        run.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await run
+    else:
+        assert (await run).status == "timeout" and "may or may not" in run.result().tool_results[0].result_text
+    assert len(stopped) == 1 + concurrent
+
+
+class Sum(BaseModel):
+    total: int
+
+
+async def test_typed_output_is_repaired_a_bounded_number_of_times():
+    model = ScriptedModel("twelve", '{"total": "x"}', Reply('```json\n{"total": 12}\n```', commentary='{"total": 0}'))
+    assert (await Agent(model=model, output_type=Sum).run("go")).output == Sum(total=12)
+    assert "total: Input should be a valid integer" in model.requests[2].items[-1].text
+    model = ScriptedModel(then="twelve")
+    assert ((await Agent(model=model, output_type=Sum).run("go")).status, len(model.requests)) == ("invalid_output", 3)
+
+
+async def test_commentary_is_never_the_answer():
+    assert (await Agent(model=ScriptedModel(then=Reply(commentary="Hm."))).run("go")).status == "empty_response"
+
+
+async def test_a_childs_usage_counts_toward_its_parent_even_when_it_fails():
+    spend = Usage(100, 1)
+    child = ScriptedModel(
+        Reply("found", usage=spend), Reply(calls=[("x", {})], usage=spend), Fault.http(500), name="child"
+    )
+    ask = Reply(calls=[("helper", {"task": "look"})], usage=Usage(1, 1))
+    parent = ScriptedModel(ask, ask, Reply("ok", usage=Usage(1, 1)))
+    result = await Agent(model=parent, tools=[Agent(model=child, name="helper").as_tool()]).run("go")
+    assert [each.status for each in result.tool_results] == ["success", "tool_failure"]
+    assert result.usage_by_model == {"scripted": Usage(3, 3, requests=3), "child": Usage(200, 2, requests=2)}
+
+
+async def test_a_child_cannot_outspend_its_parent():
+    child = ScriptedModel(then=Reply(calls=[("x", {})], usage=Usage(100, 0)))
+    parent = ScriptedModel(Reply(calls=[("agent", {"task": "t"})], usage=Usage(1, 0)))
+    result = await Agent(model=parent, tools=[Agent(model=child).as_tool()], max_tokens=250).run("go")
+    assert (result.status, len(child.requests)) == ("max_tokens", 3)
+
+
+async def test_run_sync_works_inside_a_running_loop_and_inside_a_tool():
+    async def nested() -> str:
+        return Agent(model=ScriptedModel("inner")).run_sync("go").output
+
+    result = Agent(model=ScriptedModel(Reply.call("nested"), "outer"), tools=[nested]).run_sync("go")
+    assert (result.output, result.tool_results[0].result_text, result.usage.requests) == ("outer", "inner", 3)
+
+
+async def test_a_model_that_raises_still_gives_one_terminal_event():
+    class Broken(Model):
+        name = "broken"
+
+        async def stream(self, request):
+            raise KeyError("oops")
+            yield
+
+    [event] = await collect(Agent(model=Broken()).run_stream("go"))
+    assert (event.error_code, event.message) == ("llm_error", "The model raised KeyError: 'oops'")
