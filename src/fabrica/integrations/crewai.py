@@ -162,12 +162,17 @@ def as_tool(tool: RegisteredTool) -> BaseTool:
         name=tool.definition.name,
         description=tool.definition.description,
         args_schema=Arguments,
-        cache_function=lambda *_: False,  # a file read twice may have changed in between
+        cache_function=_never_cached,
     )
 
 
 class _Tool(BaseTool):  # type: ignore[misc]
     """Marks the tools that are ours."""
+
+
+def _never_cached(*_: object) -> bool:
+    """A file that is read twice may have changed in between."""
+    return False
 
 
 def _definitions(tools: Sequence[Mapping[str, Any]], *owners: Any) -> list[ToolDefinition]:

@@ -1,0 +1,116 @@
+"""The embedded model: fetched, loaded and served at its first request."""
+
+import os
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+from fabrica.core.errors import FabricaError, InputError, ModelError
+from fabrica.core.messages import ImageMessage, ToolCallRequest
+from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, TextDelta
+from fabrica.core.threads import in_thread
+from fabrica.models.chat import ChatModel
+from fabrica.models.local.header import trained_window
+from fabrica.models.local.hub import Repository
+from fabrica.models.local.json_tools import JsonTools
+from fabrica.models.local.server import Server, server_for
+from fabrica.system.extras import require_extra
+
+DEFAULT_MODEL, _DEFAULT_MODEL_WINDOW = "HuggingFaceTB/SmolLM2-360M-Instruct", 8192
+_USUAL_WINDOW = 16_384  # unless the user asks for more: the window's memory is taken when the model loads
+_LOOP_CHARS, _LONGEST_LOOP = 1200, 300
+
+
+class LocalModel(Model):
+    """`name` is a GGUF file, or a Hugging Face repository with an optional quantization: `owner/model:Q8_0`."""
+
+    def __init__(self, name: str | os.PathLike[str] | None = None, *, context_window: int | None = None) -> None:
+        self.name = DEFAULT_MODEL if name is None else os.fspath(name)
+        is_file = isinstance(name, os.PathLike) or (self.name.lower().endswith(".gguf") and ":" not in self.name)
+        self._repository = None if is_file else Repository.named(self.name)
+        self._trained_window: int | None = None
+        self._wanted_window = _USUAL_WINDOW if context_window is None else context_window
+        if self._wanted_window < 1:
+            raise InputError("`context_window` must be a positive number of tokens.")
+        self._wire: _Wire | None = None
+
+    def __repr__(self) -> str:
+        return f"LocalModel({self.name!r})"
+
+    @property
+    def context_window(self) -> int:
+        """Never more than the model was trained for. Finding that out fetches no weights."""
+        if self._trained_window is None:
+            with suppress(FabricaError):  # the first request reports it
+                self._trained_window = self._look_up_window()
+        return min(self._wanted_window, self._trained_window or self._wanted_window)
+
+    @context_window.setter
+    def context_window(self, tokens: int) -> None:
+        self._wanted_window, self._wire = tokens, None
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        if any(isinstance(item, ImageMessage) or getattr(item, "images", ()) for item in request.items):
+            raise ModelError("The provider local takes no images. Use another provider.", code="request_rejected")
+        if (wire := self._wire) is None or not wire.server.running:
+            wire = self._wire = await in_thread(self._load)
+        has_tools = request.tools or any(isinstance(item, ToolCallRequest) for item in request.items)
+        # llama.cpp takes one grammar: for the template's tool calls or for a schema, not for both.
+        native = not has_tools or (request.output_schema is None and await wire.has_tool_template())
+        tools, tail = None if native else JsonTools(request), ""
+        async with aclosing(wire.stream(tools.request if tools else request)) as events:
+            async for event in events:
+                if isinstance(event, TextDelta):
+                    tail = (tail + event.text)[-_LOOP_CHARS:]
+                    if len(tail) == _LOOP_CHARS and tail[_LONGEST_LOOP:] in tail[:-1]:
+                        message = "The model was stopped: it kept repeating itself. Try again, or use a larger model."
+                        raise ModelError(message, code="incomplete")
+                    if tools:
+                        continue
+                yield tools.response(event) if tools and isinstance(event, ModelResponse) else event
+
+    def _look_up_window(self) -> int | None:
+        if self._repository is None:
+            return trained_window(self._file())
+        if cached := self._repository.cached():
+            return trained_window(cached)
+        return _DEFAULT_MODEL_WINDOW if self.name == DEFAULT_MODEL else self._repository.trained_window()
+
+    def _file(self) -> Path:
+        path = Path(os.path.expanduser(self.name))
+        if not os.path.isfile(path):
+            raise InputError(
+                f"The local model {self.name!r} is neither a GGUF file nor a Hugging Face repository (owner/name).",
+                code="invalid_model",
+            )
+        return path
+
+    def _load(self) -> "_Wire":
+        require_extra("local", "The provider local")
+        path = self._repository.fetch() if self._repository else self._file()
+        self._trained_window = trained_window(path)
+        return _Wire(self.name, server_for(path, self.context_window), self.context_window)
+
+
+class _Wire(ChatModel):
+    def __init__(self, name: str, server: Server, window: int) -> None:
+        super().__init__(
+            name,
+            base_url=server.url,  # llama.cpp serves the API at its root too, beside `props`
+            api_key=server.key,
+            extra_body={"max_tokens": max(256, window // 4)},
+            idle_timeout=3600,  # a long prompt on a CPU is silent for minutes
+            max_retries=0,
+        )
+        self.server = server
+        self._has_tool_template: bool | None = None
+
+    async def has_tool_template(self) -> bool:
+        if self._has_tool_template is None:
+            abilities = (await self._get("props")).get("chat_template_caps") or {}
+            self._has_tool_template = bool(abilities.get("supports_tools") and abilities.get("supports_tool_calls"))
+        return self._has_tool_template
+
+    async def _headers(self, conversation_id: str | None) -> dict[str, str]:
+        """llama.cpp may drop a connection that is used again right after a stream."""
+        return await super()._headers(conversation_id) | {"connection": "close"}
