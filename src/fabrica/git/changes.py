@@ -79,7 +79,7 @@ def start_of(text: str, limit: int) -> str:
 
 
 def fair_share(sizes: Iterable[int], total: int) -> int:
-    """The largest limit for each at which `sizes` add up to at most `total`. What the small ones leave, the rest get."""
+    """The largest limit for each at which `sizes` add up to at most `total`. Large ones get what small ones leave."""
     ordered = sorted(sizes)
     for at, size in enumerate(ordered):
         if size > (share := total // (len(ordered) - at)):
@@ -94,7 +94,8 @@ def folded(changes: Sequence[Change], limit: int) -> list[Change | str]:
     excess = sum(size for _, _, size in rows) - limit
     depth = max((each.path.count("/") for each in changes), default=0)
     while excess > 0 and depth >= 0:
-        groups = [(key, list(group)) for key, group in groupby(rows, lambda row: _folder(row[1][0].path, depth))]
+        placed = [(_folder(row[1][0].path, depth), row) for row in rows]
+        groups = [(folder, [row for _, row in group]) for folder, group in groupby(placed, lambda each: each[0])]
         for folder, group in sorted(groups, key=lambda each: -len(each[1])):
             if excess > 0 and folder is not None and len(group) > 1:
                 members = [change for _, inner, _ in group for change in inner]

@@ -23,7 +23,7 @@ _CONTEXT = (
     *(Queries.branch_ahead_behind, Queries.merge_base),
 )
 _REVISION = {"type": "string", "description": "A branch, a tag, a hash, or a form such as HEAD~2."}
-_ARGUMENTS = {
+_ARGUMENTS: dict[str, Mapping[str, object]] = {
     "path": {"type": "string", "description": "One file, from the repository's root. Not a pattern."},
     "count": {"type": "integer", "minimum": 1, "maximum": _MAX_COMMITS},
     **dict.fromkeys(("commit", "ref", "base_ref", "head_ref"), _REVISION),

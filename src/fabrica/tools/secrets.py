@@ -20,7 +20,8 @@ _SECRET_FILE = re.compile(
       | (?:\.?credentials|\.?secrets?|client_secrets?[^/]*|service[-_]?account[^/]*) \. json
       | (?:\.?credentials|\.?secrets?) \. (?:ya?ml|toml|ini|txt)
       | [^/]* \. (?:env|pem|key|p8|p12|pfx|jks|keystore|ppk|kdbx|keytab|tfvars|tfvars\.json|tfstate|tfstate\.backup)
-      | \.codex/auth\.json | \.docker/config\.json | \.kube/config | \.config/gh/hosts\.yml | \.config/fabrica/config\.toml
+      | \.codex/auth\.json | \.docker/config\.json | \.kube/config
+      | \.config/gh/hosts\.yml | \.config/fabrica/config\.toml
     ) \Z | (?:^|/) \.(?:ssh|gnupg|aws)/"""
 )
 _NOT_SECRET = re.compile(r"(?i)[._-](?:example|sample|template|dist|pub)\Z")
@@ -56,6 +57,9 @@ _KEY_MARKER = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)
 _KEY_MATERIAL = re.compile(
     r"(?m)(^[-+ ]?|\\[nr]|[ \t\"':])([A-Za-z0-9+/=]{16,}+|(?<![ \t\"':])[A-Za-z0-9+/=]{2,}+(?=\r?$|\\[nr]))"
 )
+# A line end or key material follows a real marker, but not one that source code only mentions.
+_KEY_START = re.compile(r"\r?\n|\\[nr]|[^A-Za-z0-9]{0,80}[A-Za-z0-9+/]{30}")
+_OPEN_KEY = re.compile(r"(?s)(?:.{0,200}?[A-Za-z0-9+/=]{24,}+)*+")  # as far as the material goes, with no END in sight
 _MAX_KEY_CHARS = 20_000
 
 
@@ -143,10 +147,11 @@ def _mask_private_keys(text: str) -> tuple[str, int]:
             continue
         start = marker.end()
         end = min(following.start() if following else len(text), start + _MAX_KEY_CHARS)
-        body = text[start:end]
-        # Source code that only mentions the marker has no key material right after it.
-        if re.search(r"(?=[A-Za-z+/]{0,40}\d|[A-Za-z+/]{30})[A-Za-z0-9+/]{16}", body[:400]):
-            masked = _KEY_MATERIAL.sub(rf"\1{MASK}", body)
-            pieces += [text[done:start], masked]
-            done, count = end, count + (masked != body)
+        if not _KEY_START.match(text, start, end):
+            continue
+        if not following or following[1] != "END":
+            end = next(_OPEN_KEY.finditer(text, start, end)).end()
+        masked = _KEY_MATERIAL.sub(rf"\1{MASK}", text[start:end])
+        pieces += [text[done:start], masked]
+        done, count = end, count + (masked != text[start:end])
     return "".join([*pieces, text[done:]]), count

@@ -1,0 +1,62 @@
+"""Fitting a change into a number of requests of a given size."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fabrica.git.changes import Change, folded
+
+_GENERATED_CHARS = 2000  # enough to see what kind of change it is
+_GENERATED = re.compile(
+    r"(?:\.lock|\.lockfile|[.-]lock\.(?:json|ya?ml|hcl)|\.min\.(?:js|css)|\.(?:js|css)\.map"
+    r"|(?:^|/)(?:go\.sum|npm-shrinkwrap\.json|Package\.resolved|pylock\.toml))\Z"
+)
+Row = Change | str  # a file, or a line that stands for a folder
+
+
+@dataclass(frozen=True)
+class Packing:
+    batches: list[str]
+    clipped: list[str]  # the names of the files that are not there in full
+
+
+def pack(changes: Sequence[Change], budget: int, max_batches: int) -> Packing:
+    """Files stay in path order, so that related ones meet. If they do not fit, the largest are cut to one size."""
+    if sum(len(each.entry) + each.size + 2 for each in changes) <= budget:
+        return _packing(changes, [[(each, each.size) for each in changes]])
+    rows = folded(changes, budget * max_batches // 2)
+    costs = [len(row if isinstance(row, str) else row.entry) + 2 for row in rows]
+    sizes = [0 if isinstance(row, str) else _useful_size(row) for row in rows]
+
+    def batches_at(share: int) -> list[list[tuple[Row, int]]]:
+        batches: list[list[tuple[Row, int]]] = []
+        room = 0
+        for row, cost, size in zip(rows, costs, sizes, strict=True):
+            allowed = max(0, min(size, share, budget - cost))
+            if cost + allowed > room:
+                batches.append([])
+                room = budget
+            batches[-1].append((row, allowed))
+            room -= cost + allowed
+        return batches
+
+    too_much = bisect_left(range(budget + 1), True, key=lambda share: len(batches_at(share)) > max_batches)
+    return _packing(changes, batches_at(max(0, too_much - 1))[:max_batches])
+
+
+def one_per_file(changes: Sequence[Change], budget: int) -> Packing:
+    return _packing(changes, [[(each, budget - len(each.entry) - 2)] for each in changes])
+
+
+def _useful_size(change: Change) -> int:
+    return min(change.size, _GENERATED_CHARS) if _GENERATED.search(change.path) else change.size
+
+
+def _packing(changes: Sequence[Change], batches: Sequence[Sequence[tuple[Row, int]]]) -> Packing:
+    texts = [
+        "\n".join(f"{row}\n" if isinstance(row, str) else f"{row.entry}\n{row.excerpt(limit)}" for row, limit in batch)
+        for batch in batches
+    ]
+    allowed = {row.path: limit for batch in batches for row, limit in batch if isinstance(row, Change)}
+    return Packing(texts, [each.name for each in changes if each.clipped or each.size > allowed.get(each.path, 0)])

@@ -1,0 +1,147 @@
+"""The commit workflow: plan, propose, commit."""
+
+import logging
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fabrica.commit import kept
+from fabrica.commit.conventions import tidied
+from fabrica.commit.editor import edited
+from fabrica.commit.errors import CommitError
+from fabrica.commit.plan import BUDGET_CHARS, LEAST_BUDGET, CommitOptions, CommitPlan, make_plan, read_staged
+from fabrica.core import threads
+from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.ports import Model
+from fabrica.core.usage import Usage
+from fabrica.git import committing
+from fabrica.git.committing import Snapshot
+from fabrica.git.diffs import Diffs
+from fabrica.git.repository import Repository
+from fabrica.models.providers import load_model
+from fabrica.system.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from fabrica.commit.drafting import Progress
+
+_KEPT = "The message is kept: `fabrica commit --reuse` takes it up again."
+_log = logging.getLogger("fabrica")
+
+
+@dataclass(frozen=True)
+class CommitProposal:
+    message: str
+    summary: str
+    rationale: str
+    snapshot: Snapshot = field(repr=False)  # what the message is about
+    files: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+    masked: tuple[str, ...] = ()
+    clipped: tuple[str, ...] = ()
+
+
+class CommitWorkflow:
+    """Only `edit` and `commit` write anything. Constructing it does no I/O."""
+
+    def __init__(
+        self,
+        options: CommitOptions | None = None,
+        *,
+        model: Model | str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        self._options, self._choice, self._given_settings = options or CommitOptions(), model, settings
+        self._folder = Path(cwd or ".").absolute()
+        self.usage_by_model: dict[str, Usage] = {}  # of every call so far, failed proposals included
+
+    @cached_property
+    def repository(self) -> Repository:
+        return Repository.open(self._folder, self._options.git_timeout)
+
+    def plan(self) -> CommitPlan:
+        """Read the staged change and prepare the requests, with no model call."""
+        if operation := self.repository.operation():
+            _log.warning(
+                "A %s is in progress, and git has its own message for it: `git commit` shows that one.", operation
+            )
+        return self._plan(self._options, BUDGET_CHARS)
+
+    async def propose(self, plan: CommitPlan | None = None, *, progress: "Progress | None" = None) -> CommitProposal:
+        plan = plan or await threads.in_thread(self.plan)
+        from fabrica.commit.drafting import Drafting  # Pydantic is slow to load, and a refusal needs none
+
+        effort = self._options.reasoning_effort or self._settings.reasoning_effort
+        drafting = Drafting(plan, self._model, effort, self.usage_by_model, progress)
+        try:
+            draft = await drafting.draft()
+        except CommitError as error:
+            calls_left = plan.max_calls - drafting.calls_made
+            if error.code != "context_length_exceeded" or calls_left < 1 or plan.budget < 2 * LEAST_BUDGET:
+                raise
+            # Hashes and some scripts take more tokens than a budget in characters allows for.
+            _log.warning("The model's context was too small for that, so it gets half as much at a time.")
+            options = replace(self._options, max_calls=calls_left)
+            smaller = await threads.in_thread(self._plan, options, plan.budget // 2)
+            return await self.propose(smaller, progress=progress)
+        summary, rationale = (" ".join(tidied(text).split()) for text in (draft.summary, draft.rationale))
+        return CommitProposal(
+            draft.message, summary, rationale, plan.snapshot, plan.files, plan.withheld, plan.masked, plan.clipped
+        )
+
+    def propose_sync(self, plan: CommitPlan | None = None, *, progress: "Progress | None" = None) -> CommitProposal:
+        return threads.run_sync(self.propose(plan, progress=progress))
+
+    def reuse(self) -> CommitProposal:
+        """The message that a failed `commit` kept, for what is staged now."""
+        changes, snapshot = read_staged(Diffs(self.repository))
+        message = kept.recall(self.repository, snapshot.head)
+        summary, rationale = "Kept from a commit that did not happen.", "No model was asked."
+        return CommitProposal(message, summary, rationale, snapshot, tuple(each.name for each in changes))
+
+    def edit(self, proposal: CommitProposal) -> str:
+        """The message as the user leaves it in git's editor. It is kept for `reuse`, so that no typing is lost."""
+        head = proposal.snapshot.head
+        kept.keep(self.repository, proposal.message, head)
+        try:
+            message = edited(self.repository, proposal.message)
+        except FabricaError as error:
+            raise CommitError(f"{error} {_KEPT}", code=error.code) from None
+        kept.keep(self.repository, message or proposal.message, head)
+        return message
+
+    def require_no_operation(self) -> None:
+        """A squash merge is an ordinary commit whose message is up to the user. The others are git's to finish."""
+        if (operation := self.repository.operation()) not in (None, "squash merge"):
+            raise CommitError(
+                f"A {operation} is in progress, and git has its own message for it. Finish it with git; "
+                "`fabrica commit-message` can still propose a message.",
+                code="operation_in_progress",
+            )
+
+    def commit(self, proposal: CommitProposal, *, message: str | None = None, signoff: bool = False) -> str:
+        """Commit exactly what `proposal` describes, through the user's hooks, and return the short hash."""
+        if not (message := tidied(proposal.message if message is None else message)):
+            raise InputError("The commit message is empty.")
+        kept.keep(self.repository, message, proposal.snapshot.head)
+        try:
+            self.require_no_operation()
+            proposal.snapshot.require_current(self.repository)
+            short_hash = committing.commit(self.repository, message, signoff=signoff)
+        except FabricaError as error:
+            raise CommitError(f"{error} {_KEPT}", code=error.code) from None
+        kept.forget(self.repository)
+        return short_hash
+
+    def _plan(self, options: CommitOptions, max_chars: int) -> CommitPlan:
+        return make_plan(self.repository, options, self._settings.exclude, self._model.context_window, max_chars)
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return self._given_settings or load_settings(cwd=self._folder)
+
+    @cached_property
+    def _model(self) -> Model:
+        return load_model(self._choice, self._settings)

@@ -1,0 +1,10 @@
+import pytest
+
+from tests.git_support import Repo, draft
+
+
+@pytest.fixture
+def repo(backend):
+    """A repository in the working folder, and a backend that always has a good answer."""
+    backend.script(then=draft())
+    return Repo()

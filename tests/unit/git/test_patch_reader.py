@@ -1,0 +1,5 @@
+from tests.git_support import fuzz_patch_reader
+
+
+def test_chunks_limits_and_damage(tmp_path):
+    fuzz_patch_reader(tmp_path, range(60))
