@@ -1,0 +1,84 @@
+"""Teams of agents, described once in a manifest and run natively or on CrewAI, LangGraph or Strands."""
+
+from typing import TYPE_CHECKING
+
+from fabrica.core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from fabrica.fabric.agentic_data import AgenticData
+    from fabrica.fabric.capabilities import (
+        AgentCapabilityProviderMixin,
+        AgentCapabilitySpec,
+        agent_capability,
+        runtime_capability,
+        tool_capability,
+    )
+    from fabrica.fabric.core.decomposer import (
+        compose_fabric_agent,
+        detect_framework,
+        get_available_cli_runners,
+        get_available_frameworks,
+        get_cli_runner,
+        get_framework_info,
+        get_runner,
+        is_cli_runner_available,
+        is_framework_available,
+        run_fabric_agent_auto,
+    )
+    from fabrica.fabric.discovery import (
+        discover_packages,
+        find_fabric_agent,
+        get_fabric_agent_config,
+        list_fabric_agents,
+    )
+    from fabrica.fabric.errors import ManifestError, RuntimeUnavailableError
+    from fabrica.fabric.fabric_agent import FabricAgent
+    from fabrica.fabric.progress import FabricResult, TaskEvent
+    from fabrica.fabric.references import register_tool_factory
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "fabrica.fabric.agentic_data": "AgenticData",
+            "fabrica.fabric.capabilities": "AgentCapabilityProviderMixin AgentCapabilitySpec agent_capability "
+            "runtime_capability tool_capability",
+            "fabrica.fabric.core.decomposer": "compose_fabric_agent detect_framework get_available_cli_runners "
+            "get_available_frameworks get_cli_runner get_framework_info get_runner "
+            "is_cli_runner_available is_framework_available run_fabric_agent_auto",
+            "fabrica.fabric.discovery": "discover_packages find_fabric_agent get_fabric_agent_config "
+            "list_fabric_agents",
+            "fabrica.fabric.errors": "ManifestError RuntimeUnavailableError",
+            "fabrica.fabric.fabric_agent": "FabricAgent",
+            "fabrica.fabric.progress": "FabricResult TaskEvent",
+            "fabrica.fabric.references": "register_tool_factory",
+        },
+    )
+
+__all__ = [
+    "AgentCapabilityProviderMixin",
+    "AgentCapabilitySpec",
+    "AgenticData",
+    "FabricAgent",
+    "FabricResult",
+    "ManifestError",
+    "RuntimeUnavailableError",
+    "TaskEvent",
+    "agent_capability",
+    "compose_fabric_agent",
+    "detect_framework",
+    "discover_packages",
+    "find_fabric_agent",
+    "get_available_cli_runners",
+    "get_available_frameworks",
+    "get_cli_runner",
+    "get_fabric_agent_config",
+    "get_framework_info",
+    "get_runner",
+    "is_cli_runner_available",
+    "is_framework_available",
+    "list_fabric_agents",
+    "register_tool_factory",
+    "run_fabric_agent_auto",
+    "runtime_capability",
+    "tool_capability",
+]

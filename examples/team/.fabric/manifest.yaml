@@ -1,0 +1,8 @@
+name: team
+description: A small example. From this folder, run `fabrica fabric run announce -i CHANGES.md`.
+fabric_agents:
+  announce:
+    description: Turn a list of changes into a release announcement
+    agents: agents.yaml
+    tasks: tasks.yaml
+    knowledge: [knowledge]

@@ -1,0 +1,64 @@
+"""A fabric agent that is ready to run: checked, with its tools granted and its knowledge read."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any
+
+from fabrica.core import threads
+from fabrica.core.errors import FabricaError
+from fabrica.core.ports import Model
+from fabrica.engine.budget import Budget
+from fabrica.fabric.progress import FabricResult, TaskEvent
+from fabrica.fabric.run import TeamRun, expected_cause
+from fabrica.fabric.team import Team
+from fabrica.fabric.toolkit import Toolkit
+
+if TYPE_CHECKING:
+    from fabrica.fabric.runners.base import BaseRunner
+
+
+class FabricAgent:
+    """It holds no state between runs, so one can serve many at once."""
+
+    def __init__(
+        self, runner: "BaseRunner", team: Team, models: Mapping[str, Model], toolkit: Toolkit, knowledge: str
+    ) -> None:
+        self.name, self.runtime, self.inputs = str(team.name), runner.framework_name, team.inputs
+        self._runner, self._team, self._models, self._toolkit = runner, team, models, toolkit
+        self._knowledge, self._budget = knowledge, Budget(1, timeout=runner.options.get("timeout"))
+
+    async def run(
+        self, inputs: Mapping[str, Any] | None = None, *, on_event: Callable[[TaskEvent], object] | None = None
+    ) -> FabricResult:
+        """Run to the end. A failed run is a result too: see `succeeded`."""
+        try:
+            team = self._team.with_inputs(inputs or {})
+        except FabricaError as error:
+            return FabricResult(error.code, error=str(error), runtime=self.runtime)
+        run = TeamRun(team, self._runner.answer, self._models, self._knowledge, on_event)
+        async with AsyncExitStack() as resources:
+            try:
+                async with asyncio.timeout(self._budget.timeout) as clock:
+                    run.tools = await self._toolkit.open(resources)
+                    await self._runner.run_tasks(run)
+            except Exception as error:
+                run.failure = run.failure or (self._budget.out_of_time() if clock.expired() else expected_cause(error))
+            finally:
+                await run.close()
+        output = "" if run.failure else run.results[team.tasks[-1].name]
+        return FabricResult(
+            run.failure.code if run.failure else "success",
+            output,
+            str(run.failure) if run.failure else None,
+            steps=sum(usage.requests for usage in run.usage.values()),
+            usage_by_model=run.usage,
+            _output=output,
+            runtime=self.runtime,
+            task_outputs={str(task.name): run.results[task.name] for task in team.tasks if task.name in run.results},
+        )
+
+    def run_sync(
+        self, inputs: Mapping[str, Any] | None = None, *, on_event: Callable[[TaskEvent], object] | None = None
+    ) -> FabricResult:
+        return threads.run_sync(self.run(inputs, on_event=on_event))

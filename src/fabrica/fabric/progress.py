@@ -1,0 +1,26 @@
+"""What a fabric agent reports while it runs, and when it has ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fabrica.core.events import Event
+from fabrica.core.records import Record
+from fabrica.core.results import RunResult
+
+
+@dataclass(frozen=True)
+class TaskEvent(Record):
+    """A task starts, makes `progress` (an agent's `event`), and then has a `finish` (its output) or has `failed`."""
+
+    task: str
+    agent: str
+    phase: Literal["start", "progress", "finish", "failed"]
+    event: Event | None = None
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class FabricResult(RunResult[str]):
+    runtime: str = ""
+    task_outputs: Mapping[str, str] = field(default_factory=dict)  # of the tasks that finished, also after a failure

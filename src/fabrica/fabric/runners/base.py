@@ -1,0 +1,101 @@
+"""What every runtime shares. A runtime says how one agent answers, and may say how the tasks are scheduled."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Unpack
+
+from fabrica.core.ports import Model
+from fabrica.core.tools import RegisteredTool
+from fabrica.fabric.capabilities import AgentCapabilityProviderMixin, runtime_capability
+from fabrica.fabric.documents import Fields
+from fabrica.fabric.fabric_agent import FabricAgent
+from fabrica.fabric.knowledge import offer_knowledge, read_knowledge
+from fabrica.fabric.options import FabricOptions, choose_model
+from fabrica.fabric.run import TeamRun, Turn
+from fabrica.fabric.team import Member, Task, Team, parse_member, parse_task, parse_team
+from fabrica.fabric.toolkit import Toolkit
+from fabrica.system.settings import Settings, load_settings
+
+
+class BaseRunner(AgentCapabilityProviderMixin, ABC):
+    framework_name: str
+    crew_options: frozenset[str] = frozenset()  # those that it honours
+
+    def __init__(self, **options: Unpack[FabricOptions]) -> None:
+        if unknown := options.keys() - FabricOptions.__optional_keys__:
+            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(unknown)!r}")
+        self.options = options
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.options.get("settings") or load_settings()
+
+    @runtime_capability("build_fabric_agent", description="Check a configuration and make it ready to run.")
+    def build_fabric_agent(self, fabric_agent_config: Mapping[str, Any]) -> FabricAgent:
+        return self.prepare(parse_team(fabric_agent_config))
+
+    @runtime_capability("run", description="Run a built fabric agent and return its output.")
+    def run(self, fabric_agent: FabricAgent, inputs: Mapping[str, Any] | None = None) -> str:
+        return fabric_agent.run_sync(inputs).output
+
+    @runtime_capability("build_and_run", aliases=("run_fabric_agent",), description="Build and run in one call.")
+    def build_and_run(self, fabric_agent_config: Mapping[str, Any], inputs: Mapping[str, Any] | None = None) -> str:
+        return self.run(self.build_fabric_agent(fabric_agent_config), inputs)
+
+    @runtime_capability("build_agent", description="Make one agent of the runtime's own kind.")
+    def build_agent(self, agent_config: Mapping[str, Any], tools: Iterable[Any] | None = None) -> Any:
+        member = parse_member("agent", Fields(agent_config, None, "the agent"))
+        member = replace(member, tools=(*member.tools, *(tools or ())))
+        toolkit = Toolkit([member], None, self.options, self.settings)
+        return self.create_agent(member, member.instructions, self._model(member.llm), toolkit.lasting(member.name))
+
+    @runtime_capability("build_task", description="Make one task for an agent from `build_agent`.")
+    def build_task(self, task_config: Mapping[str, Any], agent: Any) -> Any:
+        return self.create_task(parse_task("task", Fields(task_config, None, "the task"), "agent"), agent)
+
+    @runtime_capability("get_llm", description="Fabrica's model as the runtime's own kind.")
+    def get_llm(self, model: Model | str | None = None) -> Any:
+        return self.adapt_model(choose_model("", model or self.options.get("model"), self.settings))
+
+    def prepare(self, team: Team) -> FabricAgent:
+        for option in sorted(team.crew_options - self.crew_options):
+            logging.getLogger("fabrica").warning("The %s runtime ignores `%s`.", self.framework_name, option)
+        models = {llm: self._model(llm) for llm in dict.fromkeys(each.llm for each in team.members.values())}
+        knowledge, search = offer_knowledge(read_knowledge(team.knowledge, team.folder, self.settings.exclude))
+        members = [replace(each, tools=(*each.tools, *search)) for each in team.members.values()]
+        return FabricAgent(self, team, models, Toolkit(members, team.folder, self.options, self.settings), knowledge)
+
+    async def run_tasks(self, run: TeamRun) -> None:
+        """Each task starts as soon as its context is done. The first failure cancels the rest."""
+        done = {task.name: asyncio.Event() for task in run.team.tasks}
+
+        async def when_ready(task: Task) -> None:
+            for name in task.context:
+                await done[name].wait()
+            await run.perform(task, run.results)
+            done[task.name].set()
+
+        async with asyncio.TaskGroup() as group:
+            for task in run.team.tasks:
+                group.create_task(when_ready(task))
+
+    @abstractmethod
+    async def answer(self, turn: Turn, prompt: str) -> str:
+        """Let one agent work until it has its answer."""
+
+    @abstractmethod
+    def create_agent(self, member: Member, instructions: str, model: Model, tools: Sequence[RegisteredTool]) -> Any: ...
+
+    def create_task(self, task: Task, agent: Any) -> Any:
+        """For a runtime that has no task of its own."""
+        return {"description": task.description, "expected_output": task.expected_output, "agent": agent}
+
+    def adapt_model(self, model: Model) -> Any:
+        return model
+
+    def _model(self, llm: str) -> Model:
+        return choose_model(llm, self.options.get("model"), self.settings)

@@ -1,0 +1,113 @@
+"""The task graph as a CrewAI `Crew`, which runs its tasks one after another."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from fabrica.core import threads
+from fabrica.core.ports import Model
+from fabrica.core.tools import RegisteredTool
+from fabrica.fabric.run import TeamRun, Turn
+from fabrica.fabric.runners.base import BaseRunner
+from fabrica.fabric.runners.frameworks import WatchedModel, switch_off, watched_tools
+from fabrica.fabric.team import Member, Task
+
+_TELEMETRY_OFF = (
+    {"CREWAI_DISABLE_TELEMETRY": "true", "CREWAI_DISABLE_TRACKING": "true"},
+    {"CREWAI_TRACING_ENABLED": "false"},
+    {"CREWAI_DISABLE_VERSION_CHECK": "true"},
+)
+
+
+class CrewAIRunner(BaseRunner):
+    framework_name = "crewai"
+    crew_options = frozenset({"hierarchical", "planning", "verbose"})  # `memory` would need a service for embeddings
+
+    async def run_tasks(self, run: TeamRun) -> None:
+        crewai, team = _crewai(), run.team
+        waiting = list(team.tasks)
+        turns = {name: Turn(run, waiting[0].name, member, run.tools[name]) for name, member in team.members.items()}
+        agents = {name: self._agent_for(turn) for name, turn in turns.items()}
+        lead = team.members[waiting[0].agent]
+        manager = Turn(run, waiting[0].name, lead, ())  # it plans and, in a hierarchy, hands the tasks out
+
+        def next_task(output: Any) -> None:
+            run.finish(waiting.pop(0), output.raw)
+            if waiting:
+                for turn in (manager, *turns.values()):
+                    turn.task, turn.steps = waiting[0].name, 0
+                run.start(waiting[0])
+
+        tasks: dict[str, Any] = {}
+        for task in team.tasks:
+            tasks[task.name] = self.create_task(task, agents[task.agent])
+            tasks[task.name].context = [tasks[name] for name in task.context]
+            tasks[task.name].callback = next_task
+        hierarchical, llm = "hierarchical" in team.crew_options, self.adapt_model(WatchedModel(manager))
+        crew = crewai.Crew(
+            name=str(team.name),
+            agents=list(agents.values()),
+            tasks=list(tasks.values()),
+            process=crewai.Process.hierarchical if hierarchical else crewai.Process.sequential,
+            manager_llm=llm if hierarchical else None,
+            planning="planning" in team.crew_options,
+            planning_llm=llm,
+            verbose="verbose" in team.crew_options,
+            cache=False,  # a file that is read twice may have changed
+        )
+        run.start(waiting[0])
+        try:
+            await threads.in_thread(crew.kickoff)
+        except Exception as error:
+            raise run.fail((waiting or team.tasks)[0], error) from error
+
+    async def answer(self, turn: Turn, prompt: str) -> str:
+        return str((await threads.in_thread(self._agent_for(turn).kickoff, prompt)).raw)
+
+    def create_agent(self, member: Member, instructions: str, model: Model, tools: Sequence[RegisteredTool]) -> Any:
+        crewai = _crewai()
+        from fabrica.integrations.crewai import as_tool
+
+        knowledge = instructions.removeprefix(member.instructions)  # CrewAI words the rest itself
+        return crewai.Agent(
+            role=str(member.role),
+            goal=str(member.goal or "Do each task well."),
+            backstory=f"{member.backstory}{knowledge}".strip(),
+            llm=self.adapt_model(model),
+            tools=[as_tool(tool) for tool in tools],
+            allow_delegation=member.allow_delegation,
+            max_iter=member.max_steps + 1,  # past our own limit
+            max_retry_limit=0,  # the model has retried already, and a task that is repeated repeats its tool calls
+            cache=False,
+        )
+
+    def create_task(self, task: Task, agent: Any) -> Any:
+        return _crewai().Task(
+            name=str(task.name),
+            description=str(task.description),
+            expected_output=str(task.expected_output or "The result of the task."),
+            agent=agent,
+        )
+
+    def adapt_model(self, model: Model) -> Any:
+        _crewai()
+        from fabrica.integrations.crewai import FabricaLLM
+
+        return FabricaLLM(model)
+
+    def _agent_for(self, turn: Turn) -> Any:
+        return self.create_agent(turn.member, turn.instructions, WatchedModel(turn), watched_tools(turn))
+
+
+def _crewai() -> Any:
+    """On import CrewAI loads a `.env` file, through which a cloned project could set our URLs and allowlist."""
+    for switches in _TELEMETRY_OFF:
+        switch_off(switches)
+    was_unset = "PYTHON_DOTENV_DISABLED" not in os.environ
+    os.environ.setdefault("PYTHON_DOTENV_DISABLED", "1")
+    try:
+        import crewai
+    finally:
+        if was_unset:
+            os.environ.pop("PYTHON_DOTENV_DISABLED", None)
+    return crewai

@@ -1,0 +1,90 @@
+"""What a framework is given, so that its runs have the same events, usage, limits and tool errors as our own."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from fabrica.core.errors import FabricaError, ToolError
+from fabrica.core.events import RetryEvent, TextDeltaEvent, ToolEvent, UsageEvent
+from fabrica.core.messages import ToolCallRequest
+from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, Retry, TextDelta
+from fabrica.core.toolbox import Toolbox, ToolRules
+from fabrica.core.tools import RegisteredTool
+from fabrica.core.usage import Usage
+from fabrica.engine.budget import Budget
+from fabrica.fabric.run import Turn
+from fabrica.system.files import image_url
+
+_RULES = ToolRules(read_image=image_url, max_result_chars=100_000)
+
+
+def switch_off(switches: Mapping[str, str]) -> None:
+    """Set a framework's telemetry switches, unless the user has set any of them."""
+    if not switches.keys() & os.environ.keys():
+        os.environ.update(switches)
+
+
+class WatchedModel(Model):
+    def __init__(self, turn: Turn) -> None:
+        self._turn, self._model, self._total = turn, turn.model, Usage()
+        self.name, self.reasoning_effort = self._model.name, self._model.reasoning_effort
+        self.context_window = self._model.context_window
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        turn, budget = self._turn, Budget(self._turn.member.max_steps)
+        _check_alive(turn)
+        step = turn.steps = turn.steps + 1
+        budget.check(step - 1, 0)
+        async with aclosing(self._model.stream(request)) as events:
+            async for event in events:
+                _check_alive(turn)
+                if isinstance(event, TextDelta):
+                    turn.report(TextDeltaEvent(step=step, text=event.text))
+                elif isinstance(event, Retry):
+                    cause: dict[str, Any] = {"error_code": event.error.code, "message": str(event.error)}
+                    turn.report(RetryEvent(step=step, attempt=event.attempt, delay=event.delay, **cause))
+                elif isinstance(event, ModelResponse):
+                    self._total += event.usage
+                    turn.report(UsageEvent(step=step, model=event.model, usage=event.usage, total=self._total))
+                    if event.tool_calls:  # no tool runs if the model could never see its result
+                        budget.check(step, 0)
+                yield event
+
+
+def watched_tools(turn: Turn) -> list[RegisteredTool]:
+    toolbox = Toolbox(turn.tools, _RULES)
+    one_at_a_time = asyncio.Lock()  # frameworks run a response's calls at once, and two edits of a file would race
+
+    async def execute(name: str, arguments: Mapping[str, Any]) -> object:
+        async with one_at_a_time:
+            _check_alive(turn)
+            call = ToolCallRequest(f"call_{os.urandom(6).hex()}", name, arguments)
+            about: dict[str, Any] = {"step": turn.steps, "tool_name": name, "call_id": call.call_id}
+            turn.report(ToolEvent(phase="start", arguments=arguments, **about))
+            for_model, outcome = await toolbox.refusal(call) or await toolbox.execute(call)
+            turn.report(ToolEvent(phase="finish", arguments=arguments, result=outcome, **about))
+        if not outcome.ok:
+            raise ToolError(for_model.result_text.removeprefix("Error: "), code=for_model.status)
+        return outcome.output if for_model.images else for_model.result_text
+
+    def watched(tool: RegisteredTool) -> RegisteredTool:
+        async def handler(arguments: Mapping[str, Any]) -> object:
+            _check_alive(turn)
+            # On the run's own loop, where its MCP servers live, whichever thread the framework calls from.
+            return await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(
+                    turn.run.adopt(execute(tool.definition.name, arguments)), turn.run.loop
+                )
+            )
+
+        return RegisteredTool(tool.definition, handler)
+
+    return [watched(tool) for tool in turn.tools]
+
+
+def _check_alive(turn: Turn) -> None:
+    """A framework's thread cannot be cancelled, but it can be kept from spending or doing any more."""
+    if turn.run.is_over or turn.run.failure:
+        raise FabricaError("The run has ended.", code="interrupted")

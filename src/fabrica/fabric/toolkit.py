@@ -1,0 +1,157 @@
+"""From each agent's tool references to its tools. Nothing is imported or started before every grant is in."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.ports import Toolset
+from fabrica.core.tools import RegisteredTool
+from fabrica.fabric import references, vendor
+from fabrica.fabric.documents import Text, located, problem
+from fabrica.fabric.errors import ManifestError, choices
+from fabrica.fabric.options import FabricOptions
+from fabrica.fabric.references import Reference
+from fabrica.fabric.team import Member
+from fabrica.system.paths import project_folders
+from fabrica.system.settings import Settings
+from fabrica.tools.mcp import McpTools, load_mcp_config, tool_name
+
+Tool = RegisteredTool | Toolset
+
+
+def workspace_of(config_dir: Path | None, options: FabricOptions) -> Path:
+    """The caller's choice; else the nearest folder of the current project that holds the manifest."""
+    if chosen := options.get("workspace"):
+        return Path(os.path.abspath(os.path.expanduser(chosen)))
+    return next((each for each in project_folders() if config_dir and config_dir.is_relative_to(each)), Path.cwd())
+
+
+class Toolkit:
+    def __init__(
+        self, members: Sequence[Member], config_dir: Path | None, options: FabricOptions, settings: Settings
+    ) -> None:
+        self._root, self._options, self._exclude = workspace_of(config_dir, options), options, settings.exclude
+        self._servers = load_mcp_config(path) if (path := options.get("mcp_config")) else {}
+        wanted = {member.name: [self._read(each) for each in member.tools] for member in members}
+        named = list(dict.fromkeys(each for tools in wanted.values() for each in tools if isinstance(each, Reference)))
+        granted = references.parse_grants(options.get("allow_tools") or (), self._servers)
+        # A dict that the caller wrote is the caller's own word. One that was read from a project's files is not.
+        foreign = [each for each in named if config_dir or isinstance(each.written, Text)]
+        references.require_grants(
+            [each for each in foreign if each.needs_grant and each not in granted], options.get("ask")
+        )
+        made = {each: self._make(each) for each in named if each.kind != "mcp"}
+        self._tools = {
+            name: [made.get(each, each) if isinstance(each, Reference) else each for each in _unique(tools)]
+            for name, tools in wanted.items()
+        }
+        pairs = [(each.source, each.name) for each in named if each.kind == "mcp"]
+        self._mcp = McpTools(self._servers, only=pairs) if pairs else None
+        for name, tools in self._tools.items():
+            _refuse_namesakes(name, [each for each in tools if isinstance(each, RegisteredTool)])
+
+    async def open(self, resources: AsyncExitStack) -> dict[str, list[RegisteredTool]]:
+        """Each agent's tools for one run. The agents share each server."""
+        toolsets = [each for tools in self._tools.values() for each in tools if isinstance(each, Toolset)]
+        opened = {
+            each: await resources.enter_async_context(each.open())
+            for each in dict.fromkeys([*toolsets, *filter(None, [self._mcp])])
+        }
+        served = {tool.definition.name: tool for tool in opened[self._mcp]} if self._mcp else {}
+
+        def tools_of(each: Tool | Reference) -> Sequence[RegisteredTool]:
+            if isinstance(each, Reference):
+                return [served[tool_name(each.source, each.name)]]
+            return opened[each] if isinstance(each, Toolset) else [each]
+
+        return {name: [tool for each in tools for tool in tools_of(each)] for name, tools in self._tools.items()}
+
+    def lasting(self, member: str) -> list[RegisteredTool]:
+        """An agent's tools, for use outside a run."""
+        tools = [each for each in self._tools[member] if isinstance(each, RegisteredTool)]
+        if len(tools) < len(self._tools[member]):
+            raise InputError("MCP tools and other toolsets exist only during a run. Use `build_fabric_agent`.")
+        return tools
+
+    def _read(self, given: object) -> Tool | Reference:
+        if not isinstance(given, str):
+            return _as_tool(given)
+        reference = references.parse_reference(given, self._servers)
+        if reference.kind == "import":
+            references.check_import(reference)
+        elif reference.kind == "mcp" and reference.source not in self._servers:
+            hint = choices(reference.source, self._servers) if self._servers else "Give it with --mcp-config FILE."
+            raise problem(given, f"`{given}` needs the MCP server `{reference.source}`. {hint}")
+        return reference
+
+    def _make(self, reference: Reference) -> Tool:
+        try:
+            if reference.kind == "vendor":
+                return vendor.vendor_tool(self._vendor_data, reference.source, reference.name)
+            if reference.kind == "registered":
+                return _as_tool(references.FACTORIES[reference.name]())
+            if reference.kind == "import":
+                return _as_tool(getattr(self._import(reference.source), reference.name))
+            return (self._git_tools if reference.kind == "git" else self._workspace_tools)[reference.name]
+        except Exception as error:  # the user's own code may raise anything
+            is_ours = isinstance(error, FabricaError)
+            cause = str(error) if is_ours else f"{type(error).__name__}: {error}"
+            message = located(reference.written, f"cannot load `{reference.written}`. {cause}")
+            is_missing = isinstance(error, FabricaError) and error.code == "missing_extra"
+            raise ManifestError(message, code="missing_extra" if is_missing else None) from error
+
+    def _import(self, module: str) -> object:
+        """A module of the project is found too, but never ahead of an installed one."""
+        if find_spec(module.partition(".")[0]) is None and str(self._root) not in sys.path:
+            sys.path.append(str(self._root))
+        return import_module(module)
+
+    @cached_property
+    def _vendor_data(self) -> vendor.VendorCalls:
+        given = self._options.get("vendor_data")
+        return vendor.new_vendor_data() if given is None else given
+
+    @cached_property
+    def _workspace_tools(self) -> Mapping[str, RegisteredTool]:
+        from fabrica.tools.workspace import workspace_tools
+
+        # Only the tools that were named, and so granted, are handed out.
+        tools = workspace_tools(self._root, write=True, shell=True, approved=("write", "shell"), exclude=self._exclude)
+        return {tool.definition.name: tool for tool in tools}
+
+    @cached_property
+    def _git_tools(self) -> Mapping[str, RegisteredTool]:
+        return references.git_tools(self._root, self._exclude)
+
+
+def _as_tool(given: Any) -> Tool:
+    """Also a tool class or object in the style of CrewAI and LangChain, whose work is done by `_run`."""
+    from fabrica.tools.functions import function_tool
+
+    if inspect.isclass(given) and hasattr(given, "_run"):
+        given = given()
+    if isinstance(given, RegisteredTool | Toolset):
+        return given
+    if not hasattr(given, "_run"):
+        return function_tool(given)
+    work: Callable[..., Any] = getattr(given, "func", None) or getattr(given, "coroutine", None) or given._run
+    name = "_".join(str(getattr(given, "name", type(given).__name__)).split())
+    return function_tool(work, name=name, description=getattr(given, "description", None))
+
+
+def _unique(tools: Iterable[Tool | Reference]) -> Iterable[Tool | Reference]:
+    return {each if isinstance(each, Reference) else id(each): each for each in tools}.values()
+
+
+def _refuse_namesakes(member: str, tools: Sequence[RegisteredTool]) -> None:
+    names = [tool.definition.name for tool in tools]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise problem(member, f"the agent `{member}` has two tools named {twice}. Keep one.")
