@@ -10,8 +10,7 @@ from fabrica.core.errors import InputError, ModelError
 from fabrica.core.messages import Reasoning
 from fabrica.core.ports import Model, ModelEvent, ModelResponse, Retry, TextDelta
 from fabrica.core.records import to_json
-from fabrica.core.schema import StrictSchema
-from fabrica.engine.output import parse_json
+from fabrica.core.schema import StrictSchema, parse_json
 from fabrica.integrations.prompt import Prompt, memo_of
 from fabrica.models.providers import load_model
 

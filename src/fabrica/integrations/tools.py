@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from fabrica.core.messages import ToolCallRequest, ToolCallResult
+from fabrica.core.toolbox import Toolbox, ToolRules
 from fabrica.core.tools import RegisteredTool
-from fabrica.engine.toolbox import Toolbox, ToolRules
 from fabrica.system.files import image_url
 
-_RULES = ToolRules(read_image=image_url, max_result_chars=100_000)
+_RULES = ToolRules(read_image=image_url)
 
 
 async def run_tool(tool: RegisteredTool, arguments: Mapping[str, Any]) -> ToolCallResult:

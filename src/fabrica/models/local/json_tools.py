@@ -11,8 +11,8 @@ from fabrica.core.ports import ModelRequest, ModelResponse
 from fabrica.core.records import to_json
 from fabrica.core.schema import StrictSchema, embedded
 
-_RULES = """To use a tool, reply {"tool": NAME, "arguments": {...}}. To answer the user, reply {"answer": ...}.
-Once a tool has given its result, use it to answer. The tools:"""
+_RULES = """If a tool fits the request, you must call it: {"tool": "its name", "arguments": {...}}
+Once you have the results, or if no tool fits, answer: {"answer": "your answer"}"""
 
 
 class JsonTools:
@@ -46,7 +46,7 @@ class JsonTools:
         ]
         return replace(
             original,
-            instructions="\n".join([original.instructions, "", _RULES, *listed]).strip(),
+            instructions="\n".join([original.instructions, "", "You have these tools:", *listed, "", _RULES]).strip(),
             items=[_as_text(item) for item in original.items],
             tools=(),
             output_schema={"anyOf": branches},
@@ -65,13 +65,23 @@ class JsonTools:
             raise ModelError("The model's reply is neither a call nor an answer.", code="invalid_response") from None
         return replace(response, items=(item,))
 
+    def is_stuck(self, response: ModelResponse) -> bool:
+        """Whether the model asks for the result that it has just been given. A small one would do so for ever."""
+        match self._original.items[-2:], response.items:
+            case [ToolCallRequest() as last, ToolCallResult()], [ToolCallRequest() as call]:
+                same = (call.tool_name, call.arguments) == (last.tool_name, last.arguments)
+                return same and self._original.tool_choice == "auto"
+        return False
+
 
 def _as_text(item: Item) -> Item:
     match item:
         case ToolCallRequest():
             return AssistantMessage(to_json({"tool": item.tool_name, "arguments": item.arguments}))
         case ToolCallResult():
-            return TextMessage(f"The tool's result: {item.result_text}")
+            return TextMessage(
+                f"The tool returned: {item.result_text}\nAnswer my request with this, or call another tool."
+            )
         case AssistantMessage():
             return AssistantMessage(to_json({"answer": item.text}))
     return item

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fabrica.core.errors import FabricaError, InputError, ModelError
@@ -56,18 +57,12 @@ class LocalModel(Model):
             wire = self._wire = await in_thread(self._load)
         has_tools = request.tools or any(isinstance(item, ToolCallRequest) for item in request.items)
         # llama.cpp takes one grammar: for the template's tool calls or for a schema, not for both.
-        native = not has_tools or (request.output_schema is None and await wire.has_tool_template())
-        tools, tail = None if native else JsonTools(request), ""
-        async with aclosing(wire.stream(tools.request if tools else request)) as events:
+        if has_tools and (request.output_schema is not None or not await wire.has_tool_template()):
+            yield await _call_or_answer(wire, request)
+            return
+        async with aclosing(wire.stream(request)) as events:
             async for event in events:
-                if isinstance(event, TextDelta):
-                    tail = (tail + event.text)[-_LOOP_CHARS:]
-                    if len(tail) == _LOOP_CHARS and tail[_LONGEST_LOOP:] in tail[:-1]:
-                        message = "The model was stopped: it kept repeating itself. Try again, or use a larger model."
-                        raise ModelError(message, code="incomplete")
-                    if tools:
-                        continue
-                yield tools.response(event) if tools and isinstance(event, ModelResponse) else event
+                yield event
 
     def _look_up_window(self) -> int | None:
         if self._repository is None:
@@ -92,6 +87,15 @@ class LocalModel(Model):
         return _Wire(self.name, server_for(path, self.context_window), self.context_window)
 
 
+async def _call_or_answer(wire: Model, request: ModelRequest) -> ModelResponse:
+    tools = JsonTools(request)
+    response = tools.response(await wire.complete(tools.request))
+    if not tools.is_stuck(response):
+        return response
+    answer = await _call_or_answer(wire, replace(request, tool_choice="none"))
+    return replace(answer, usage=response.usage + answer.usage)
+
+
 class _Wire(ChatModel):
     def __init__(self, name: str, server: Server, window: int) -> None:
         super().__init__(
@@ -104,6 +108,17 @@ class _Wire(ChatModel):
         )
         self.server = server
         self._has_tool_template: bool | None = None
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        tail = ""
+        async with aclosing(super().stream(request)) as events:
+            async for event in events:
+                if isinstance(event, TextDelta):
+                    tail = (tail + event.text)[-_LOOP_CHARS:]
+                    if len(tail) == _LOOP_CHARS and tail[_LONGEST_LOOP:] in tail[:-1]:
+                        message = "The model was stopped: it kept repeating itself. Try again, or use a larger model."
+                        raise ModelError(message, code="incomplete")
+                yield event
 
     async def has_tool_template(self) -> bool:
         if self._has_tool_template is None:
