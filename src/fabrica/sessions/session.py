@@ -1,0 +1,87 @@
+"""A named conversation in a store."""
+
+import asyncio
+import os
+import time
+import unicodedata
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from fabrica.core import threads
+from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.ports import Journal
+from fabrica.sessions import views
+from fabrica.sessions.entries import decode, encode
+from fabrica.sessions.journal import StoredJournal
+from fabrica.sessions.store import Header, Store
+
+MAX_NAME_CHARS = 200
+_LOCK_PATIENCE = 0.25  # seconds; a listing takes the lock for an instant, to see whether the session is running
+
+
+class Session:
+    """`Agent(session=Session("refactor"))`. Constructing it does no I/O.
+
+    `store` is the SQLite file, by default the user's. `options` is JSON to keep with the session: never a credential.
+    """
+
+    def __init__(
+        self, name: str, *, store: str | os.PathLike[str] | None = None, options: Mapping[str, Any] | None = None
+    ) -> None:
+        if not isinstance(name, str) or not 0 < len(name.strip()) <= MAX_NAME_CHARS or not name.isprintable():
+            raise InputError(f"A session's name is 1 to {MAX_NAME_CHARS} printable characters on one line.")
+        self.name = unicodedata.normalize("NFC", name.strip())
+        self._path = None if store is None else Path(store)
+        try:
+            self._options = decode(encode(options))
+        except (TypeError, ValueError):
+            raise InputError("A session's `options` must be JSON data.") from None
+
+    def __repr__(self) -> str:
+        return f"Session({self.name!r})"
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Journal]:
+        """The session's journal, for one run at a time."""
+        store, deadline = Store(self._path), time.monotonic() + _LOCK_PATIENCE
+        while not (lock := store.claim(self.name)):
+            if time.monotonic() > deadline:
+                raise self._busy()
+            await asyncio.sleep(0.02)
+        try:
+            with store:
+                yield await threads.in_thread(StoredJournal, store, self.name, self._options)
+        finally:
+            lock.release()
+
+    def export(self) -> dict[str, Any]:
+        """The whole session as JSON data, with the originals of whatever was compacted."""
+        with Store(self._path) as store:
+            return views.document(store, find(store, self.name))
+
+    def delete(self) -> None:
+        with Store(self._path) as store:
+            if not store.has(self.name):
+                raise _unknown(self.name)
+            if not (lock := store.claim(self.name)):
+                raise self._busy()
+            try:
+                store.delete(self.name)
+            finally:
+                lock.release()
+
+    def _busy(self) -> FabricaError:
+        message = f"The session {self.name} is in use by another run. Wait for it to end, or choose another name."
+        return FabricaError(message, code="session_busy")
+
+
+def find(store: Store, name: str) -> Header:
+    if header := store.header(Session(name).name):
+        return header
+    raise _unknown(name)
+
+
+def _unknown(name: str) -> FabricaError:
+    return InputError(f"There is no session named {name}. See `fabrica sessions list`.", code="unknown_session")

@@ -1,0 +1,180 @@
+"""Reading and writing sessions. Every write is one transaction."""
+
+import hashlib
+import sqlite3
+import threading
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import BaseFileLock, Timeout
+
+from fabrica.core.errors import FabricaError
+from fabrica.core.usage import Usage
+from fabrica.sessions import database
+from fabrica.sessions.entries import COMPACTION, Draft, Entry, decode, encode
+from fabrica.system import paths
+
+_HEADERS = "SELECT name, checksum, header FROM sessions"
+_ENTRIES = """
+SELECT number, time, kind, checksum, data FROM entries
+WHERE session = (SELECT id FROM sessions WHERE name = ?) AND number BETWEEN ? AND ? ORDER BY number
+"""
+_RECENT_MESSAGES = """
+SELECT number, time, kind, checksum, data FROM entries
+WHERE rowid > (SELECT max(rowid) - 20000 FROM entries) AND kind = 'message' AND length(data) < 20000
+ORDER BY rowid DESC LIMIT 500
+"""
+_SAVE_HEADER = """
+INSERT INTO sessions VALUES (NULL, ?, ?, ?)
+ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum, header = excluded.header
+"""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a session is, and how its latest run was started."""
+
+    conversation_id: str
+    created_at: float
+    title: str = ""
+    folder: str | None = None
+    options: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str
+    setup: Setup
+    updated_at: float = 0.0
+    entries: int = 0  # how many there are, so that a lost one is noticed
+    compacted_at: int = 0  # the number of the latest compaction
+    status: str | None = None  # how the latest run ended, once it has
+    usage: Usage = field(default_factory=Usage)
+
+
+class Store:
+    """Connects on first use. Reading a store that does not exist does not create it."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = (path or paths.data_dir() / "sessions.db").expanduser().absolute()
+        self._connection: sqlite3.Connection | None = None
+        self._closed = False
+        self._turn = threading.Lock()  # a cancelled run closes the store while a thread may still be writing
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._turn:
+            self._closed = True
+            if self._connection:
+                self._connection.close()
+
+    def claim(self, name: str) -> BaseFileLock | None:
+        """The session's lock, for the caller to release. None if someone else holds it."""
+        with database.explaining_failures(self.path):
+            lock = database.lock_beside(self.path, hashlib.sha256(name.encode()).hexdigest()[:32])
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                return None
+            return lock
+
+    def headers(self) -> list[Header]:
+        """The most recently used first."""
+        headers = [self._header(*row) for row in self._query(_HEADERS)]
+        return sorted(headers, key=lambda header: header.updated_at, reverse=True)
+
+    def header(self, name: str) -> Header | None:
+        for _, checksum, data in self._query(f"{_HEADERS} WHERE name = ?", name):
+            return self._header(name, checksum, data)
+        # A damaged index would pass an old session off as a new one.
+        if self._query("PRAGMA integrity_check(sessions)") not in ([], [("ok",)]):
+            raise database.damaged(self.path, "its list of sessions is inconsistent")
+        return None
+
+    def entries(self, name: str, first: int, last: int) -> list[Entry]:
+        """Entries `first` to `last`. A missing or altered one could make a tool run twice, so it raises."""
+        entries = [entry for row in self._query(_ENTRIES, name, first, last) if (entry := _intact_entry(*row))]
+        if [entry.number for entry in entries] != list(range(first, last + 1)):
+            raise database.damaged(self.path, f"entries of the session {name} are missing or altered")
+        return entries
+
+    def recent_messages(self) -> list[Entry]:
+        """The latest short messages of all sessions, oldest first. Damaged ones are left out."""
+        return [entry for row in reversed(self._query(_RECENT_MESSAGES)) if (entry := _intact_entry(*row))]
+
+    def write(self, header: Header, drafts: Sequence[Draft]) -> Header:
+        """Save the header and add the entries, all or none. Returns the header as it now stands."""
+        now, rows = time.time(), []
+        for number, (kind, value) in enumerate(drafts, header.entries + 1):
+            data, labels = encode(value), (number, int(now), kind)
+            rows.append((header.name, *labels, _checksum(data, *labels), data))
+            if kind == COMPACTION:
+                header = replace(header, compacted_at=number)
+        header = replace(header, updated_at=now, entries=header.entries + len(rows))
+        with self._transaction("IMMEDIATE") as connection:
+            _save(connection, header)
+            addition = "INSERT INTO entries VALUES ((SELECT id FROM sessions WHERE name = ?), ?, ?, ?, ?, ?)"
+            connection.executemany(addition, rows)
+        return header
+
+    def set_status(self, name: str, status: str) -> None:
+        """Goes by the stored header: a run that timed out in the middle of a write does not know if it landed."""
+        with self._transaction("IMMEDIATE") as connection:
+            for row in connection.execute(f"{_HEADERS} WHERE name = ?", (name,)).fetchall():
+                _save(connection, replace(self._header(*row), status=status))
+
+    def delete(self, name: str) -> None:
+        with self._transaction("IMMEDIATE") as connection:
+            connection.execute("DELETE FROM entries WHERE session = (SELECT id FROM sessions WHERE name = ?)", (name,))
+            connection.execute("DELETE FROM sessions WHERE name = ?", (name,))
+        with self._turn, suppress(sqlite3.Error):  # the log holds old pages until it is emptied
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def has(self, name: str) -> bool:
+        return bool(self._query("SELECT 1 FROM sessions WHERE name = ?", name))
+
+    def _query(self, sql: str, *parameters: object) -> list[Any]:
+        with database.explaining_failures(self.path):
+            if not self._connection and not self.path.exists():
+                return []
+        with self._transaction("DEFERRED") as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
+        with self._turn, database.explaining_failures(self.path):
+            if self._closed:
+                raise FabricaError("The session is closed.", code="store_unavailable")
+            self._connection = self._connection or database.connect(self.path)
+            with self._connection as connection:
+                connection.execute(f"BEGIN {kind}")
+                yield connection
+
+    def _header(self, name: str, checksum: int, data: object) -> Header:
+        if not isinstance(data, bytes) or checksum != _checksum(data, name):
+            raise database.damaged(self.path, f"the record of the session {name} is altered")
+        values = decode(data)
+        return Header(**values | {"setup": Setup(**values["setup"]), "usage": Usage(**values["usage"])})
+
+
+def _save(connection: sqlite3.Connection, header: Header) -> None:
+    data = encode(asdict(header))
+    connection.execute(_SAVE_HEADER, (header.name, _checksum(data, header.name), data))
+
+
+def _intact_entry(number: int, at: int, kind: str, checksum: int, data: object) -> Entry | None:
+    if isinstance(data, bytes) and checksum == _checksum(data, number, at, kind):
+        return Entry(number, at, kind, decode(data))
+    return None
+
+
+def _checksum(data: bytes, *labels: object) -> int:
+    """SQLite notices a broken structure, but not a changed value."""
+    return zlib.crc32(data, zlib.crc32(" ".join(map(str, labels)).encode()))
