@@ -1,36 +1,151 @@
-"""Markdown drawn on the terminal while it is still being written."""
+"""Markdown turned into terminal lines while it is still being written."""
 
-from typing import Self
+import sys
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
-from rich.console import Console
-from rich.live import Live
-from rich.markdown import Markdown
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import CodeBlock, Heading, ListItem, Markdown, TableElement
+from rich.segment import Segment
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+from rich.theme import Theme
 
+from fabrica.cli.screen import size
 from fabrica.core.text import printable
 
+# Rich would swallow HTML, and with it `List<String>`. A link's definition may come after the link has been printed.
+_PARSER = MarkdownIt("js-default").disable("reference")
+_THEME = Theme({"markdown.code": "cyan"})  # Rich's own assumes a dark background
 
-class LiveMarkdown:
+
+class MarkdownStream:
+    """A block or list item is settled once the next has begun, and is not looked at again. Code settles by the line."""
+
     def __init__(self) -> None:
+        self.has_settled = False
         self._pieces: list[str] = []
-        self._console = Console()
-        self._live = Live(console=self._console, get_renderable=self._draw, transient=True, refresh_per_second=12)
-
-    def __enter__(self) -> Self:
-        self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        final = self._draw() if self._pieces else None
-        self.discard()
-        self._live.stop()
-        if final:
-            self._console.print(final)
+        self._code_lines_settled = 0  # of the first block in `_pieces`
+        self._ends_in_list = False  # the last settled block is a list item
+        self._console = Console(theme=_THEME)
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
 
-    def discard(self) -> None:
-        self._pieces = []
+    def take(self, *, final: bool = False) -> tuple[list[str], list[str]]:
+        """The lines that have settled since the last call, and those that may still change."""
+        self._console.width = size(sys.stdout).columns
+        lines = "".join(self._pieces).replace("\r", "").split("\n")
+        if final:
+            self._pieces = []
+            return self._settle(_blocks(lines)), []
+        *done, last = _blocks(lines[:-1]) or [[]]  # half a line can look like the start of a block that it is not
+        settled = self._settle(done)
+        lines = lines[last[0].map[0] if last and last[0].map else 0 :]
+        self._pieces = ["\n".join(lines)]
+        draft = self._unsettled(_blocks(lines))
+        if last and last[0].type == "fence":
+            complete = last[0].content.rstrip().count("\n") + bool(last[0].content.strip())
+            if fresh := complete - self._code_lines_settled:
+                fresh += self.has_settled and not self._code_lines_settled  # the blank line above
+                settled, draft = settled + draft[:fresh], draft[fresh:]
+                self._code_lines_settled, self.has_settled = complete, True
+        return settled, draft
 
-    def _draw(self) -> Markdown:
-        return Markdown(printable("".join(self._pieces)), hyperlinks=False)
+    def _settle(self, blocks: list[list[Token]]) -> list[str]:
+        lines = self._unsettled(blocks)
+        if blocks:
+            self._code_lines_settled, self.has_settled = 0, self.has_settled or bool(lines)
+            self._ends_in_list = _is_item(blocks[-1])
+        return lines
+
+    def _unsettled(self, blocks: list[list[Token]]) -> list[str]:
+        lines: list[str] = []
+        for at, block in enumerate(blocks):
+            drawn = self._draw(block)
+            same_list = _is_item(block) and (_is_item(blocks[at - 1]) if at else self._ends_in_list)
+            if at == 0 and self._code_lines_settled:
+                lines += drawn[self._code_lines_settled :]
+            elif drawn:
+                lines += ["", *drawn] if (lines or self.has_settled) and not same_list else drawn
+        return lines
+
+    def _draw(self, block: list[Token]) -> list[str]:
+        console = self._console
+        if block[0].type == "fence":  # left for the terminal to wrap, so that it can be copied
+            code = _highlighted(block[0].content, block[0].info.strip().partition(" ")[0])
+            return [self._line(line.render(console)) for line in code.split(allow_blank=True)] if code else []
+        markdown = _Markdown("", hyperlinks=False)
+        markdown.parsed = block
+        lines = [self._line(line) for line in console.render_lines(markdown, pad=False)]
+        visible = [at for at, line in enumerate(lines) if line]
+        return lines[visible[0] : visible[-1] + 1] if visible else []
+
+    def _line(self, segments: Iterable[Segment]) -> str:
+        """Cleaned here too, after parsing: an entity such as `&#x202e;` has only now become a character."""
+        line = Text.assemble(*((printable(each.text), each.style or "") for each in segments))
+        line.rstrip()  # padding would wrap when the window narrows
+        with self._console.capture() as capture:
+            self._console.print(line, end="", soft_wrap=True)
+        return capture.get()
+
+
+def _blocks(lines: list[str]) -> list[list[Token]]:
+    """The tokens of each top-level block. Each item of a list becomes a list of its own."""
+    blocks: list[list[Token]] = []
+    for token in _PARSER.parse(printable("\n".join(lines)) + "\n"):
+        if token.level == 0 and token.nesting >= 0:
+            blocks.append([])
+        elif token.level == 1 and token.type == "list_item_open" and len(blocks[-1]) > 1:
+            opening = blocks[-1][0]
+            blocks[-1].append(opening.copy(type=opening.type.replace("open", "close"), nesting=-1))
+            blocks.append([opening.copy(map=token.map, attrs={"start": int(token.info or 1)})])
+        blocks[-1].append(token)
+    return blocks
+
+
+def _is_item(block: list[Token]) -> bool:
+    return block[0].tag in ("ul", "ol")
+
+
+def _highlighted(code: str, language: str) -> Text:
+    text = Syntax("", language or "text", theme="ansi_dark").highlight(code.rstrip())
+    text.rstrip()
+    text.no_wrap = False
+    return text
+
+
+class _Code(CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield _highlighted(str(self.text), self.lexer_name)
+
+
+class _Heading(Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.text
+
+
+class _Item(ListItem):
+    def render_number(self, console: Console, options: ConsoleOptions, number: int, last_number: int) -> RenderResult:
+        return super().render_number(console, options, number, number)  # the last one may not be written yet
+
+
+class _Table(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"  # by default a long path or number is cut short
+            yield table
+
+
+class _Markdown(Markdown):
+    elements: ClassVar[dict[str, Any]] = Markdown.elements | {
+        "fence": _Code,
+        "code_block": _Code,
+        "heading_open": _Heading,
+        "list_item_open": _Item,
+        "table_open": _Table,
+    }
