@@ -5,6 +5,7 @@ It starts once for every spawn, so nothing that it imports may import `typing`, 
 
 from __future__ import annotations
 
+import faulthandler
 import gc
 import os
 import sys
@@ -12,8 +13,6 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
-
-    from fabrica.router.protocol import HookInput, HookOutput
 
 EVENTS = {"pre-tool-use": "PreToolUse", "session-start": "SessionStart", "subagent-start": "SubagentStart"}
 TIMEOUT_SECONDS = 10
@@ -26,6 +25,8 @@ check role files, count children and log; without it, apply the packaged policy 
 
 def main() -> NoReturn:
     gc.disable()
+    # A hook that gives up blocks the spawn. One that Codex times out may let it through.
+    faulthandler.dump_traceback_later(TIMEOUT_SECONDS - 2, exit=True)
     status = run(sys.argv[1:])
     sys.stdout.flush()
     sys.stderr.flush()
@@ -46,42 +47,21 @@ def run(arguments: list[str]) -> int:
 
 
 def _answer(event_name: str, codex_home: str | None) -> int:
-    import signal
-
     from fabrica.core.errors import FabricaError
+    from fabrica.router.hook import InstalledHook, answer_alone
     from fabrica.router.protocol import MAX_DOCUMENT_BYTES, encode_hook_output, parse_event
 
-    signal.alarm(TIMEOUT_SECONDS - 2)  # a hook that dies blocks the spawn; one that times out may let it through
     try:
         event = parse_event(sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1), (event_name,), strict=False)
-        if (output := _handle(event, codex_home)) is not None:
+        output = answer_alone(event) if codex_home is None else InstalledHook(codex_home).answer(event)
+        if output is not None:
             print(encode_hook_output(output))
     except (FabricaError, OSError) as error:
         print(f"fabrica-router-hook: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    finally:
-        signal.alarm(0)
     return 0
-
-
-def _handle(event: HookInput, codex_home: str | None) -> HookOutput | None:
-    if codex_home is not None:
-        from fabrica.router.hook import InstalledHook
-
-        return InstalledHook(codex_home).answer(event)
-
-    from fabrica.router.protocol import PreToolUseInput, SessionStartInput
-
-    if isinstance(event, PreToolUseInput):
-        from fabrica.router.spawns import validate_pre_tool_use
-
-        return validate_pre_tool_use(event)
-
-    from fabrica.router.roles import session_start_context, subagent_start_context
-
-    return session_start_context(event) if isinstance(event, SessionStartInput) else subagent_start_context(event)
 
 
 if __name__ == "__main__":

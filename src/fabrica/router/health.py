@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.router.config_edits import CONFIG, agents_in, parse_config
@@ -87,6 +88,13 @@ def role_warnings(home: Home, receipt: Receipt) -> Iterator[str]:
     for role in user_roles(home):
         if role.name in receipt.roles and role.is_users_own and role.path.startswith(f"{home.path}/agents/"):
             yield f"The router's role `{role.name}` hides yours in {role.path}. {_REINSTALL}"
+
+
+def stray_warnings(home: Home) -> Iterator[str]:
+    """For a home with no receipt."""
+    with suppress(InstallationError):
+        if any(is_router_group(group) for groups in groups_in(home.read(HOOKS)).values() for group in groups):
+            yield f"{HOOKS} has router hooks that no receipt covers. Remove them by hand, or spawns may be blocked."
 
 
 def trust_warnings(home: Home, receipt: Receipt) -> Iterator[str]:

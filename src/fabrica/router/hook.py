@@ -1,12 +1,13 @@
-"""The hook as it is installed: the pure handlers, and what they need from the Codex home."""
+"""What the launcher answers: the pure handlers, joined to what they need from the Codex home."""
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.router import decisions, ledger
-from fabrica.router.policy import RoutingPolicy, read_policy
+from fabrica.router.policy import DEFAULT_POLICY_FILE, RoutingPolicy, read_policy
 from fabrica.router.protocol import (
     HookInput,
     HookOutput,
@@ -18,11 +19,23 @@ from fabrica.router.protocol import (
     SubagentStartOutput,
 )
 from fabrica.router.role_files import Role, find_roles
-from fabrica.router.roles import guidance, role_contracts, subagent_start_context
-from fabrica.router.spawns import denial_for, is_spawn, spawn_objection
+from fabrica.router.roles import guidance, role_contracts, session_start_context, subagent_start_context
+from fabrica.router.spawns import denial_for, is_spawn, spawn_objection, validate_pre_tool_use
 from fabrica.router.state import CACHE, POLICY, state_path
 from fabrica.router.toml_files import TomlReader
 from fabrica.router.values import shown
+
+
+def answer_alone(event: HookInput) -> HookOutput | None:
+    """With no Codex home: the packaged policy, whose parse is kept with the package's bytecode."""
+    if isinstance(event, SubagentStartInput):
+        return subagent_start_context(event)
+    reader = TomlReader(os.path.join(os.path.dirname(DEFAULT_POLICY_FILE), "__pycache__", CACHE))
+    policy = read_policy(DEFAULT_POLICY_FILE, reader)
+    reader.save()
+    if isinstance(event, PreToolUseInput):
+        return validate_pre_tool_use(event, policy)
+    return session_start_context(event, policy)
 
 
 class InstalledHook:
@@ -43,7 +56,7 @@ class InstalledHook:
             policy = self._policy()
             objection = spawn_objection(call, policy) or self._pin_objection(call, policy) or self._cap(call, policy)
             denial = None if objection is None else denial_for(objection, policy)
-        except (ConfigurationError, InputError, OSError) as error:
+        except (ValueError, OSError) as error:
             objection = _blocked(error)
             denial = PreToolUseDenyOutput(objection)
         with suppress(OSError):  # a full disk must not change the verdict

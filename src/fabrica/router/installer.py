@@ -96,6 +96,7 @@ def installation_status(codex_home: AnyPath, *, follow_symlinks: bool = False) -
         with home.locked():
             warnings = _recover(home, follow_symlinks)
             if (receipt := home.receipt()) is None:
+                warnings += tuple(health.stray_warnings(home))
                 return InstallationReport("success", None, str(home.path), "not_installed", warnings=warnings)
             damage = health.damage(home, receipt)
             state: State = "modified" if damage else "installed"
@@ -117,7 +118,9 @@ def rollback_user_config(codex_home: AnyPath, *, follow_symlinks: bool = False) 
                 raise InstallationError(" ".join(map(str, edits)), code=edits[0].code)
             changes = home.perform(Operation("rollback", receipt))
         home.tidy()
-        warnings = (f"{home.policy_file} has your edits, so it stays.",) if home.policy_file.exists() else ()
+        warnings = tuple(health.stray_warnings(home))
+        if home.policy_file.exists():
+            warnings += (f"{home.policy_file} has your edits, so it stays.",)
         return InstallationReport(
             "success", None, str(home.path), "not_installed", tuple(map(str, changes)), warnings=warnings
         )

@@ -7,9 +7,8 @@ telling any hook, so a place that stays unconfirmed is given back, provided that
 import fcntl
 import os
 import time
-from hashlib import blake2b
 
-from fabrica.router.state import LEDGERS, private, state_path
+from fabrica.router.state import LEDGERS, digest, private, state_path
 
 _CONFIRM_SECONDS = 120
 _KEEP_SECONDS = 90 * 86400  # a resumed session keeps its count
@@ -59,4 +58,4 @@ def _path(codex_home: str, session_id: str) -> str:
 
 
 def _digest(identifier: str) -> str:
-    return blake2b(identifier.encode(errors="replace"), digest_size=16).hexdigest()
+    return digest(identifier.encode(errors="replace"))

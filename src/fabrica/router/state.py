@@ -2,6 +2,11 @@
 
 import os
 
+try:
+    from _blake2 import blake2b  # `hashlib` gives the same, after loading OpenSSL for a tenth of the hook's time
+except ImportError:
+    from hashlib import blake2b
+
 STATE_FOLDER = "fabrica-router"
 RECEIPT = "installation.json"
 JOURNAL = "journal.json"
@@ -14,6 +19,10 @@ LEDGERS = "sessions"
 
 def state_path(codex_home: str | os.PathLike[str], *names: str) -> str:
     return os.path.join(codex_home, STATE_FOLDER, *names)
+
+
+def digest(data: bytes) -> str:
+    return blake2b(data, digest_size=16).hexdigest()
 
 
 def private(path: str, flags: int) -> int:

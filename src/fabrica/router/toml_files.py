@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from fabrica.core.errors import InputError
-from fabrica.router.state import private
+from fabrica.router.state import digest, private
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,12 +25,15 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         complaint = str(error)
 
-    import tomlkit  # it knows TOML 1.1, as Codex does
+    import tomlkit.exceptions  # tomlkit knows TOML 1.1, as Codex does
 
     try:
         return tomlkit.parse(text.replace("\r\n", "\n")).unwrap()
+    except tomlkit.exceptions.UnexpectedCharError as error:  # tomllib may have stopped earlier, at valid TOML 1.1
+        complaint = str(error)
     except Exception:  # on broken text it raises more than its own errors
-        raise InputError(f"{name} is not valid TOML: {complaint}. Correct it there.") from None
+        pass
+    raise InputError(f"{name} is not valid TOML: {complaint}. Correct it there.")
 
 
 class TomlReader:
@@ -47,9 +50,7 @@ class TomlReader:
         if self._cache is None:
             return summarise(parse_toml(_decode(data, path), path))
 
-        from hashlib import blake2b
-
-        key = f"{summarise.__name__}:{blake2b(data, digest_size=16).hexdigest()}"
+        key = f"{summarise.__name__}:{digest(data)}"
         if key not in self._known:
             self._known[key], self._learnt = summarise(parse_toml(_decode(data, path), path)), True
         return self._known[key]

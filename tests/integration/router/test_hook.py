@@ -51,6 +51,13 @@ def test_the_installed_command_fails_closed(codex_home):
     assert broken.returncode == 2 and "not valid JSON" in broken.stderr and "fabrica router doctor" in broken.stderr
 
 
+def test_a_hook_that_hangs_gives_up_before_codex_would():
+    code = "from fabrica.router import commands; commands.TIMEOUT_SECONDS = 2.1; commands.main()"
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, "pre-tool-use"], **pipes) as waiting_for_input:
+        assert waiting_for_input.wait(30) == 1 and b"Timeout" in waiting_for_input.stderr.read()
+
+
 def test_the_hook_imports_nothing_slow_once_it_has_seen_the_files(codex_home, hook):
     hook(spawn())
     code = "import sys; old = {*sys.modules}; from fabrica.router.commands import run; run(sys.argv[1:]); "
@@ -60,7 +67,7 @@ def test_the_hook_imports_nothing_slow_once_it_has_seen_the_files(codex_home, ho
     )
     loaded = {name.partition(".")[0] for name in result.stdout.split()}
     assert loaded - sys.stdlib_module_names == {"fabrica"}
-    assert not loaded & {"typing", "dataclasses", "pathlib", "tomllib", "logging"}
+    assert not loaded & {"typing", "dataclasses", "pathlib", "tomllib", "logging", "hashlib"}
 
 
 def test_a_later_codex_does_not_switch_the_policy_off(hook):

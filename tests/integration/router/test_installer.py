@@ -117,7 +117,7 @@ def test_entries_that_were_there_are_verified_but_not_claimed(router, codex_home
     before = snapshot(codex_home)
     assert "another installation" in router("plan", "--hook-executable", "/bin/sh", exit_code=1)["error"]
     assert len(router("install")["changes"]) == 2
-    router("rollback")
+    assert "no receipt covers" in router("rollback")["warnings"][0]
     assert snapshot(codex_home) == before
 
 
@@ -125,6 +125,7 @@ def test_entries_that_were_there_are_verified_but_not_claimed(router, codex_home
     ("name", "content", "complaint"),
     [
         ("config.toml", "model = ", "not valid TOML"),
+        ("config.toml", "a = {\n}\nb = ?", "line 3"),
         ("config.toml", "agents = 3", "must be a table"),
         ("config.toml", "[[agents]]", "must be a table"),
         ("config.toml", "a = 1".encode("utf-16"), "not UTF-8"),

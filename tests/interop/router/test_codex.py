@@ -13,6 +13,7 @@ from tests.interop.router.codex_probe import BLOCKED, Codex
 from tests.support import ROOT, program
 from tests.unit.router.samples import CONFIGS, POLICY, ROLES, ULTRA, role_file, write
 
+OFFLINE = b"features.plugins = false\n"  # or Codex waits for its plugin list before it exits
 SOL_HIGH = ("gpt-5.6-sol", "high")
 CONTRACT = next(each.developer_instructions for each in role_contracts() if each.agent_type == "reviewer")
 both_versions = pytest.mark.parametrize("codex", ["codex", "codex-oldest"], indirect=True)
@@ -40,7 +41,7 @@ def install_and_trust(codex, policy=None, **options):
 
 @both_versions
 def test_install_trust_deny_allow_and_roll_back(codex, doctor):
-    config = write(codex.home / "config.toml", CONFIGS["comments"])
+    config = write(codex.home / "config.toml", OFFLINE + CONFIGS["comments"])
     config.chmod(0o644)
     install_user_config(codex.home)
     status, report = doctor()
@@ -73,6 +74,7 @@ def test_the_docs_list_this_version(codex):
 @both_versions
 def test_a_lost_launcher_blocks_spawns(codex, doctor, tmp_path):
     launcher = Path(shutil.copy(Path(sys.executable).with_name("fabrica-router-hook"), tmp_path))
+    write(codex.home / "config.toml", OFFLINE)
     install_and_trust(codex, hook_command=[launcher])
     launcher.unlink()
     turn = codex.spawn("v2")
