@@ -1,0 +1,75 @@
+"""Batches from Python."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypedDict, Unpack
+
+from fabrica.agent import Agent
+from fabrica.batch.attempt import Answerer
+from fabrica.batch.batch import DEFAULT_CONCURRENCY, Executor, OnProgress, execute
+from fabrica.batch.local import LocalExecutor
+from fabrica.batch.report import BatchReport
+from fabrica.batch.rows import Rows, Source
+from fabrica.batch.template import Template
+from fabrica.batch.temporal.server import Temporal
+from fabrica.core import threads
+from fabrica.core.errors import FabricaError, InputError
+
+
+class BatchOptions(TypedDict, total=False):
+    """docs/batch.md describes each."""
+
+    prompt: str | None
+    concurrency: int
+    restart: bool
+    keep_finished: bool
+    on_progress: OnProgress | None
+
+
+async def run_batch(
+    agent: Agent[Any] | Temporal, rows: Source, output: str | os.PathLike[str], **options: Unpack[BatchOptions]
+) -> BatchReport:
+    """Run `agent`, or the agent of a Temporal server's workers, over `rows`. Calling it again resumes."""
+    if unknown := options.keys() - BatchOptions.__optional_keys__:
+        raise TypeError(f"run_batch() got an unexpected keyword argument {min(unknown)!r}")
+    concurrency = options.get("concurrency", DEFAULT_CONCURRENCY)
+    executor: Executor
+    if isinstance(agent, Temporal):
+        agent.require_sdk()
+        from fabrica.batch.temporal.client import TemporalExecutor
+
+        executor, settings = TemporalExecutor(agent, {}, concurrency), {}
+    elif isinstance(agent, Agent):
+        executor = LocalExecutor(agent.run, concurrency)
+        settings = {"instructions": agent.instructions} if isinstance(agent.instructions, str) else {}
+    else:
+        raise InputError(f"The first argument is an Agent or a Temporal, not {type(agent).__name__}.")
+    return await execute(
+        executor,
+        Rows(rows, Template(options.get("prompt"))),
+        output,
+        settings,
+        restart=options.get("restart", False),
+        keep_finished=options.get("keep_finished", False),
+        on_progress=options.get("on_progress"),
+    )
+
+
+def run_batch_sync(
+    agent: Agent[Any] | Temporal, rows: Source, output: str | os.PathLike[str], **options: Unpack[BatchOptions]
+) -> BatchReport:
+    """`run_batch` for sync code. It works in a notebook too."""
+    return threads.run_sync(run_batch(agent, rows, output, **options))
+
+
+async def serve_batches(agent: Agent[Any], temporal: Temporal, *, concurrency: int = DEFAULT_CONCURRENCY) -> None:
+    """Be a worker that answers every row with `agent`, until cancelled."""
+    temporal.require_sdk()
+    from fabrica.batch.temporal.worker import serve
+
+    def answerer(job: Mapping[str, Any]) -> Answerer:
+        if job:
+            raise FabricaError(f"It has an agent of its own, so it cannot take: {', '.join(job)}.")
+        return agent.run
+
+    await serve(temporal, answerer, concurrency)

@@ -1,0 +1,54 @@
+"""One row's run, under the batch's limiter."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from fabrica.batch.limiter import Limiter
+from fabrica.batch.report import Outcome
+from fabrica.core.errors import FabricaError
+from fabrica.core.records import to_json
+from fabrica.core.results import RunResult
+from fabrica.core.usage import Usage
+from fabrica.engine.delegation import Scope, calling_scope
+
+Answerer = Callable[[str], Awaitable[RunResult[Any]]]  # such as `Agent.run`
+
+
+async def attempt(answer: Answerer, prompt: str, limiter: Limiter) -> Outcome:
+    """The batch acts as the run's parent, so every agent that the row starts, at any depth, passes the limiter."""
+    scope = Scope(guard=limiter.guard)
+    token = calling_scope.set(scope)
+    try:
+        while True:
+            await limiter.wait_until_open()
+            pauses = limiter.pauses
+            outcome = await _outcome(answer, prompt)
+            if outcome.status != "timeout" or limiter.pauses == pauses:  # a pause that ran out the clock is no failure
+                break
+    finally:
+        calling_scope.reset(token)
+    spent: dict[str, Usage] = {}
+    for model, usage in scope.unreported:
+        spent[model] = spent.get(model, Usage()) + usage
+    return replace(outcome, usage_by_model=spent)
+
+
+async def _outcome(answer: Answerer, prompt: str) -> Outcome:
+    try:
+        result = await answer(prompt)
+        if not result.succeeded:
+            return Outcome(result.status, error=result.error)
+        output = result.output
+        return Outcome("success", result.output_text, output if isinstance(output, str) else _plain(result))
+    except FabricaError as error:
+        return Outcome(error.code, error=str(error))
+    except Exception as error:  # from the caller's own code, such as a validator
+        logging.getLogger("fabrica").debug("A row raised", exc_info=True)
+        return Outcome("error", error=f"{type(error).__name__}: {error}")
+
+
+def _plain(result: RunResult[Any]) -> Any:
+    return json.loads(to_json(result.output), parse_constant=lambda _: None)  # JSON has no NaN

@@ -1,0 +1,74 @@
+"""Running rows in this process."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from fabrica.batch.attempt import Answerer, attempt
+from fabrica.batch.batch import SUBMISSION, Batch, cancel_all, require_concurrency
+from fabrica.batch.checkpoint import Pending
+from fabrica.batch.limiter import Limiter
+from fabrica.batch.report import CANCELLED
+from fabrica.core.errors import InputError
+
+_SPARE_FILES = 256
+
+
+class LocalExecutor(Limiter):
+    def __init__(self, answer: Answerer, concurrency: int) -> None:
+        require_concurrency(concurrency)
+        super().__init__(concurrency)
+        self._answer = answer
+
+    async def run(self, batch: Batch) -> None:
+        if submission := batch.checkpoint.fact(SUBMISSION):
+            raise InputError(
+                f"This batch is still on Temporal, and its rows would be paid for twice. Attach with "
+                f"--temporal {submission['address']}; to end it there, add --cancel too."
+            )
+        allow_sockets(self.ceiling)
+        running: set[asyncio.Task[None]] = set()
+        ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+
+        async def drain(*, down_to_none: bool) -> None:
+            while len(running) >= (1 if down_to_none else self.limit) or not ended.empty():
+                task = await ended.get()
+                running.remove(task)
+                task.result()  # a checkpoint that cannot be written ends the batch
+
+        try:
+            for row in batch.checkpoint.pending():
+                await drain(down_to_none=False)
+                if batch.stop:
+                    break
+                running.add(task := asyncio.create_task(self._run_row(batch, row)))
+                task.add_done_callback(ended.put_nowait)
+            await drain(down_to_none=True)
+        finally:
+            await cancel_all(*running)
+
+    async def _run_row(self, batch: Batch, row: Pending) -> None:
+        batch.record(row.key, await attempt(self._answer, row.prompt, self))
+
+
+class Abandonment(Limiter):
+    """For a server that is gone: forget the rows that were sent there, so that they can run elsewhere."""
+
+    async def run(self, batch: Batch) -> None:
+        if submission := batch.checkpoint.fact(SUBMISSION):
+            logging.getLogger("fabrica").warning(
+                "The rows on %s are forgotten. If that server still runs, so do they.", submission["address"]
+            )
+            batch.checkpoint.set_fact(SUBMISSION, None)
+        batch.stop = CANCELLED
+
+
+def allow_sockets(count: int) -> None:
+    """Each run holds a socket, and the usual soft limit on open files is 256 or 1,024."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 2 * count + _SPARE_FILES
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

@@ -1,0 +1,1 @@
+"""Batches on Temporal. Only `server` can be imported without the `temporal` extra."""

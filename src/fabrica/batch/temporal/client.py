@@ -1,0 +1,292 @@
+"""Sending a batch to Temporal, and reading its results from the histories, which needs no worker."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client, WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
+
+from fabrica.batch.batch import SUBMISSION, Batch, cancel_all, require_concurrency
+from fabrica.batch.report import CANCELLED, Outcome
+from fabrica.batch.temporal import workflow
+from fabrica.batch.temporal.server import Temporal
+from fabrica.batch.temporal.workflow import TURN, WORKFLOW, Leg, decode_result, payload_size
+from fabrica.core.errors import InputError
+from fabrica.core.usage import Quota
+
+_PARALLEL_CALLS = 16
+_LOOK_SECONDS = 5.0  # of silence, before asking the server why
+_ROW_OVERHEAD_BYTES = 64
+_TRANSIENT = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.RESOURCE_EXHAUSTED)
+_LOST = Outcome("worker_lost", error=f"{workflow.MAX_ATTEMPTS} workers in turn were lost while they ran this row.")
+_log = logging.getLogger("fabrica")
+
+Mode = Literal["attach", "detach", "cancel"]
+
+
+@dataclass
+class Submission:
+    """What the checkpoint remembers of the rows that are on the server."""
+
+    address: str
+    namespace: str
+    id: str
+    legs: list[int]  # how many each lane has
+    read: list[int] = field(default_factory=list)  # how many of them are in the checkpoint; empty until all are sent
+
+    def leg_id(self, lane: int, number: int) -> str:
+        return f"fabrica-{self.id}-{lane}-{number}"
+
+    def unread(self, lane: int) -> range:
+        return range(self.read[lane] if self.read else 0, self.legs[lane])
+
+
+class TemporalExecutor:
+    _client: Client
+    _batch: Batch
+    _submission: Submission
+
+    def __init__(
+        self,
+        temporal: Temporal,
+        job: Mapping[str, Any],
+        concurrency: int,
+        mode: Mode = "attach",
+    ) -> None:
+        require_concurrency(concurrency)
+        self._temporal, self._job, self._mode = temporal, dict(job), mode
+        self._concurrency = self.limit = concurrency
+        self.quota: Quota | None = None
+        self.paused_until: float | None = None
+        self._heard_at = time.monotonic()
+        self._warned: set[str] = set()
+
+    async def run(self, batch: Batch) -> None:
+        self._batch = batch
+        try:
+            await self._run(batch.checkpoint.fact(SUBMISSION))
+        except RPCError as error:
+            raise self._temporal.failure(error, "Nothing is lost: run this again.") from None
+
+    async def _run(self, earlier: dict[str, Any] | None) -> None:
+        batch, temporal = self._batch, self._temporal
+        if earlier and (earlier["address"], earlier["namespace"]) != (temporal.address, temporal.namespace):
+            raise InputError(
+                f"This batch is on another server. Use: --temporal {earlier['address']} "
+                f"--namespace {earlier['namespace']}"
+            )
+        if not earlier and not batch.pending:
+            return
+        self._client = await temporal.connect()
+        if earlier:
+            self._submission = Submission(**earlier)
+            if self._mode == "cancel" or not self._submission.read:  # or the sending was cut short
+                await self._terminate()
+            else:
+                await self._see_through()
+            if batch.stop and batch.stop.stops_the_batch:  # that may be long ago, so try again
+                batch.stop = None
+        if self._mode == "cancel":
+            batch.stop = CANCELLED
+        elif batch.pending and not batch.stop:
+            await self._send()
+            await self._see_through()
+            batch.stop = batch.stop or CANCELLED  # only counts if rows are left, which someone must have ended
+
+    async def _send(self) -> None:
+        """Nothing runs until every leg is there, and the checkpoint knows each leg before the server does."""
+        lanes = min(self._concurrency, self._batch.pending)
+        self._submission = Submission(
+            self._temporal.address, self._temporal.namespace, os.urandom(6).hex(), [0] * lanes
+        )
+        for lane, _, _ in self._legs():  # which also finds a row that is too large, before anything is sent
+            self._submission.legs[lane] += 1
+        self._remember()
+        await _in_parallel(self._start(*each) for each in self._legs())
+        self._submission.read = [0] * lanes
+        self._remember()
+
+    def _legs(self) -> Iterator[tuple[int, int, Leg]]:
+        """Deal the pending rows round the lanes, and cut a lane wherever a leg is full."""
+        lanes, job_bytes = len(self._submission.legs), payload_size(self._job)
+        room = workflow.MAX_LEG_BYTES - job_bytes
+        if room < workflow.MAX_LEG_BYTES // 10:
+            raise InputError(f"The instructions and skills are {job_bytes:,} bytes, too much for Temporal. Cut them.")
+        fitting = (workflow.MAX_HISTORY_BYTES - 2 * workflow.MAX_LEG_BYTES) // (job_bytes + workflow.MAX_RESULT_BYTES)
+        legs, numbers, sizes = [Leg(self._job, []) for _ in range(lanes)], [0] * lanes, [0] * lanes
+        for at, row in enumerate(self._batch.checkpoint.pending()):
+            lane, size = at % lanes, payload_size(row.prompt) + _ROW_OVERHEAD_BYTES
+            if size > room:
+                problem = f"the prompt is {size:,} bytes, and on Temporal the limit is {room:,}. Run it locally."
+                raise self._batch.rows.error(row.line, problem)
+            if len(legs[lane].rows) == min(workflow.MAX_LEG_ROWS, fitting) or sizes[lane] + size > room:
+                legs[lane].next = self._submission.leg_id(lane, numbers[lane] + 1)
+                yield lane, numbers[lane], legs[lane]
+                legs[lane], numbers[lane], sizes[lane] = Leg(self._job, []), numbers[lane] + 1, 0
+            legs[lane].rows.append((row.key, row.prompt))
+            sizes[lane] += size
+        yield from zip(range(lanes), numbers, legs, strict=True)
+
+    async def _start(self, lane: int, number: int, leg: Leg) -> None:
+        leg_id = self._submission.leg_id(lane, number)
+        await self._client.start_workflow(WORKFLOW, leg, id=leg_id, task_queue=self._temporal.task_queue)
+
+    async def _see_through(self) -> None:
+        lanes = range(len(self._submission.legs))
+        self.limit = len(lanes)
+        await _in_parallel(self._signal(lane, 0, go=True) for lane in lanes if not self._submission.read[lane])
+        if self._mode == "detach":
+            self._batch.stop = Outcome("detached")
+            return
+        async with _beside(self._explain_silence()):
+            await _in_parallel((self._follow(lane) for lane in lanes), len(lanes))
+        self._batch.checkpoint.set_fact(SUBMISSION, None)
+
+    async def _follow(self, lane: int) -> None:
+        for number in self._submission.unread(lane):
+            if not await self._patiently(lambda: self._read(lane, number)):  # noqa: B023
+                await self._signal(lane, number + 1, go=False)  # the turn was not passed on
+            self._submission.read[lane] = number + 1
+            self._remember()
+
+    async def _read(self, lane: int, number: int) -> bool:
+        """Record a leg's results as they come. Return False if it was ended from outside."""
+        keys: dict[int, str] = {}
+        with _if_there():
+            async for event in self._handle(lane, number).fetch_history_events(wait_new_event=True):
+                if event.HasField("activity_task_scheduled_event_attributes"):
+                    keys[event.event_id] = event.activity_task_scheduled_event_attributes.activity_id
+                elif found := await self._outcome(event):
+                    await self._record(keys[found[0]], found[1])
+            if event.HasField("workflow_execution_completed_event_attributes"):
+                return True
+            if not self._batch.stop:
+                self._batch.stop = CANCELLED
+                await self._stop_lanes()
+            return False
+        if self._submission.read:
+            self._warn("Temporal no longer has some results: the namespace's retention has passed. They are run again.")
+        return True
+
+    async def _outcome(self, event: HistoryEvent) -> tuple[int, Outcome] | None:
+        """The event that scheduled a row, and how the row ended."""
+        kind = event.WhichOneof("attributes") or ""
+        details = getattr(event, kind, None) if kind.startswith("activity_task") else None
+        if details is None:
+            return None
+        if "completed" in kind:
+            (result,) = await self._client.data_converter.decode(details.result.payloads)
+            outcome, quota = decode_result(result)
+            self.quota = quota or self.quota
+            return details.scheduled_event_id, outcome
+        return (details.scheduled_event_id, _LOST) if "failed" in kind or "timed_out" in kind else None
+
+    async def _record(self, key: str, outcome: Outcome) -> None:
+        was_running = not self._batch.stop
+        self._batch.record(key, outcome)
+        self._heard_at, self.paused_until = time.monotonic(), None
+        if was_running and self._batch.stop:
+            await self._stop_lanes()
+
+    async def _stop_lanes(self) -> None:
+        """Sooner than each lane would find out by itself. The leg after the current one may just have begun."""
+        await _in_parallel(self._signal(lane, number, go=False) for lane, number in self._unread(first=2))
+
+    async def _terminate(self) -> None:
+        async def end(lane: int, number: int) -> None:
+            with _if_there():
+                await self._handle(lane, number).terminate(reason="Cancelled by fabrica batch")
+
+        await _in_parallel(end(*leg) for leg in self._unread())
+        if self._submission.read:
+            await _in_parallel(self._read(*leg) for leg in self._unread())
+        self._batch.checkpoint.set_fact(SUBMISSION, None)
+
+    async def _explain_silence(self) -> None:
+        """Tell a queue with no worker from a worker that waits for its quota."""
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            leg = next(self._unread(first=1), None)
+            if not leg or time.monotonic() - self._heard_at < _LOOK_SECONDS:
+                continue
+            try:
+                state = (await self._handle(*leg).describe()).raw_description
+            except RPCError:  # the lanes deal with it
+                continue
+            if state.workflow_execution_info.history_length <= 3:
+                queue = state.workflow_execution_info.task_queue
+                self._warn(f"No worker has taken the batch yet. Start `fabrica worker` on the task queue {queue!r}.")
+            for row in state.pending_activities:
+                beats = await self._client.data_converter.decode(row.heartbeat_details.payloads)
+                self.paused_until = beats[0] if beats else None
+
+    async def _patiently(self, call: Callable[[], Awaitable[bool]]) -> bool:
+        """A night's batch outlasts a restart of the server."""
+        while True:
+            try:
+                return await call()
+            except RPCError as error:
+                if error.status not in _TRANSIENT:
+                    raise
+                self._warn("Temporal does not answer. Trying again until it does.")
+                await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _signal(self, lane: int, number: int, *, go: bool) -> None:
+        with _if_there():
+            await self._handle(lane, number).signal(TURN, go)
+
+    def _unread(self, first: int | None = None) -> Iterator[tuple[int, int]]:
+        for lane in range(len(self._submission.legs)):
+            yield from ((lane, number) for number in self._submission.unread(lane)[:first])
+
+    def _handle(self, lane: int, number: int) -> WorkflowHandle[Any, Any]:
+        return self._client.get_workflow_handle(self._submission.leg_id(lane, number))
+
+    def _remember(self) -> None:
+        self._batch.checkpoint.set_fact(SUBMISSION, asdict(self._submission))
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            _log.warning("%s", message)
+
+
+@contextmanager
+def _if_there() -> Iterator[None]:
+    """A workflow that has ended takes no signal, and one past its retention is gone."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+
+
+@asynccontextmanager
+async def _beside(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        await cancel_all(task)
+
+
+async def _in_parallel(calls: Iterable[Awaitable[object]], at_once: int = _PARALLEL_CALLS) -> None:
+    """`calls` is consumed only as fast as they finish. The first failure ends them all."""
+    queue = iter(calls)
+
+    async def take_turns() -> None:
+        for call in queue:
+            await call
+
+    tasks = [asyncio.create_task(take_turns()) for _ in range(at_once)]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        await cancel_all(*tasks)

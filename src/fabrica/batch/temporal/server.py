@@ -1,0 +1,78 @@
+"""Where a Temporal server is, and how to reach it."""
+
+import asyncio
+import os
+import re
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
+
+from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.text import clip
+from fabrica.system.extras import require_extra
+from fabrica.system.files import read_bytes
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+_CONNECT_SECONDS = 15
+_MAX_PEM_BYTES = 2**22
+
+File = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Temporal:
+    """Any `tls_*` argument, or an API key, turns TLS on. The key defaults to `TEMPORAL_API_KEY`."""
+
+    address: str
+    _: KW_ONLY
+    namespace: str = "default"
+    task_queue: str = "fabrica"
+    tls: bool = False
+    tls_ca: File = None
+    tls_cert: File = None
+    tls_key: File = None
+    tls_server_name: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}", self.address):
+            raise InputError("A Temporal address is HOST:PORT, such as localhost:7233. For TLS, add --tls.")
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise InputError("A client certificate needs both --tls-cert and --tls-key.")
+        if not self.namespace.strip() or not self.task_queue.strip():
+            raise InputError("The namespace and the task queue each need a name.")
+
+    def require_sdk(self) -> None:
+        require_extra("temporal", "Temporal")
+
+    async def connect(self) -> "Client":
+        from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+        from temporalio.client import Client
+        from temporalio.service import RPCError, RPCStatusCode, TLSConfig
+
+        api_key = self.api_key or os.environ.get("TEMPORAL_API_KEY", "").strip() or None
+        ca, cert, key = (
+            read_bytes(path, max_bytes=_MAX_PEM_BYTES) if path else None
+            for path in (self.tls_ca, self.tls_cert, self.tls_key)
+        )
+        tls = TLSConfig(server_root_ca_cert=ca, domain=self.tls_server_name, client_cert=cert, client_private_key=key)
+        secure = self.tls or ca or cert or self.tls_server_name or api_key
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                client = await Client.connect(
+                    self.address, namespace=self.namespace, api_key=api_key, tls=tls if secure else False
+                )
+                await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=self.namespace))
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                raise self.failure(f"it has no namespace {self.namespace!r}", "Check --namespace.") from None
+            raise self.failure(error, "Check the namespace and the credentials.") from None
+        except (RuntimeError, ValueError, TimeoutError) as error:
+            cause = "the connection was refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
+            raise self.failure(cause, "Check that it runs there, and the --tls options.") from None
+        return client
+
+    def failure(self, cause: object, fix: str) -> FabricaError:
+        message = f"Cannot use Temporal at {self.address}: {clip(str(cause), 400).rstrip('.')}. {fix}"
+        return FabricaError(message, code="temporal_error")

@@ -1,0 +1,81 @@
+"""A worker: it runs rows with its own login and tools, under one limiter."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any
+
+from temporalio import activity
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from fabrica.batch.attempt import Answerer, attempt
+from fabrica.batch.batch import cancel_all, require_concurrency
+from fabrica.batch.limiter import Limiter
+from fabrica.batch.local import allow_sockets
+from fabrica.batch.report import Outcome
+from fabrica.batch.temporal.server import Temporal
+from fabrica.batch.temporal.workflow import ACTIVITY, LegWorkflow, encode_result
+from fabrica.core.errors import FabricaError
+
+GRACE = timedelta(seconds=30)  # for the rows in flight when the worker is told to stop
+_HEARTBEAT = timedelta(seconds=2)
+_CACHED_JOBS = 32
+
+AnswererFor = Callable[[Mapping[str, Any]], Answerer]  # raises `FabricaError` to refuse the job
+
+
+async def serve(
+    temporal: Temporal, answerer_for: AnswererFor, concurrency: int, on_ready: Callable[[], object] | None = None
+) -> None:
+    """Until cancelled."""
+    require_concurrency(concurrency)
+    allow_sockets(concurrency)
+    client, limiter = await temporal.connect(), Limiter(concurrency)
+
+    @lru_cache(_CACHED_JOBS)  # a job's rows share one agent, and so what it knows of the quota
+    def answerer(job: str) -> Answerer:
+        return answerer_for(json.loads(job))
+
+    @activity.defn(name=ACTIVITY)
+    async def run_row(job: dict[str, Any], prompt: str) -> dict[str, Any]:
+        heartbeats = asyncio.create_task(_beat(limiter))
+        try:
+            outcome = await attempt(answerer(json.dumps(job)), prompt, limiter)
+        except FabricaError as error:
+            outcome = Outcome("worker_refused", error=f"The worker {client.identity} refused the batch. {error}")
+        finally:
+            await cancel_all(heartbeats)
+        logging.getLogger("fabrica").debug("Row %s: %s", activity.info().activity_id, outcome.error or outcome.status)
+        return encode_result(outcome, limiter.quota)
+
+    worker = Worker(
+        client,
+        task_queue=temporal.task_queue,
+        workflows=[LegWorkflow],
+        activities=[run_row],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        max_concurrent_activities=concurrency,
+        max_cached_workflows=max(100, 2 * concurrency),
+        max_heartbeat_throttle_interval=_HEARTBEAT,
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=5),
+        graceful_shutdown_timeout=GRACE,
+    )
+    running = asyncio.create_task(worker.run())
+    if on_ready:
+        on_ready()
+    try:
+        await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await worker.shutdown()
+        raise
+    except RuntimeError as error:
+        raise temporal.failure(error.__cause__ or error, "Check the server, and start the worker again.") from None
+
+
+async def _beat(limiter: Limiter) -> None:
+    while True:
+        await asyncio.sleep(_HEARTBEAT.total_seconds())
+        activity.heartbeat(limiter.paused_until)

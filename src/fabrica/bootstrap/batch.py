@@ -1,0 +1,144 @@
+"""From the flags of `batch` and `worker` to what answers a row, and to the job that travels between them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fabrica.batch.attempt import Answerer
+from fabrica.batch.template import InputsTemplate, Template
+from fabrica.bootstrap.wiring import AgentSpec, build_agent
+from fabrica.core.errors import FabricaError
+from fabrica.core.results import RunResult
+from fabrica.engine.delegation import Scope, calling_scope
+from fabrica.models.quota_guard import QuotaGuard
+from fabrica.system.settings import EFFORTS, Settings
+
+# The whole of what a batch can tell a worker. Tool sets and fabric agents are only named: the worker must allow them.
+_SPEC_KEYS = (
+    "instructions",
+    "output_schema",
+    "tools",
+    "max_steps",
+    "max_tokens",
+    "timeout",
+    "quota_reserve",
+    "wait_for_quota",
+)
+_SETTING_KEYS = ("model", "reasoning_effort")
+
+
+@dataclass(frozen=True)
+class BatchAgent:
+    """The agent of a batch, or the most that a worker allows one."""
+
+    spec: AgentSpec
+    settings: Settings
+    fabric_agents: tuple[str, ...] = ()  # each `[PACKAGE/]NAME`; a batch has one at most
+    allow_tools: tuple[str, ...] = ()  # tool references that their manifests may use
+
+    def template(self, prompt: str | None) -> Template:
+        if not self.fabric_agents:
+            return Template(prompt)
+        from fabrica.fabric.team import parse_team
+
+        return InputsTemplate(prompt, parse_team(self._manifest()).inputs)
+
+    def answerer(self) -> Answerer:
+        return self._fabric_answerer() if self.fabric_agents else build_agent(self.spec, self.settings).run
+
+    def identity(self) -> dict[str, object]:
+        """What shapes an answer. Budgets do not: raising one to retry the failed rows keeps the finished ones."""
+        job = self.job()
+        identity = {key: job.get(key) for key in ("instructions", "output_schema", "tools", *_SETTING_KEYS)}
+        identity["provider"] = self.settings.provider != "codex" and self.settings.provider
+        if self.fabric_agents:
+            identity["fabric_agent"] = {key: self._manifest().get(key) for key in ("name", "agents", "tasks")}
+        return identity
+
+    def job(self) -> dict[str, Any]:
+        """Whatever is not a default. Skills travel as their text, so that a worker needs no copy."""
+        spec, default = self.spec, AgentSpec()
+        if spec.skills or spec.resources:
+            from fabrica.bootstrap.skills import skill_context
+
+            context, _ = skill_context(spec.skills, spec.resources, [Path(root) for root in spec.skill_roots])
+            spec = replace(spec, instructions=f"{spec.instructions}\n\n{context}".strip())
+        spec = replace(spec, tools=tuple(sorted(spec.tools)))
+        job = {key: value for key in _SPEC_KEYS if (value := getattr(spec, key)) != getattr(default, key)}
+        job |= {key: value for key in _SETTING_KEYS if (value := getattr(self.settings, key))}
+        if self.fabric_agents:
+            job["fabric_agent"] = self.fabric_agents[0]
+            if self.settings.sources.get("model") not in ("--model", "FABRICA_MODEL"):  # the manifest's comes first
+                job.pop("model", None)
+        return job
+
+    def admit(self, job: Mapping[str, Any]) -> Answerer:
+        """As a worker, what answers the rows of `job`. Raises if it asks for more than this worker allows."""
+        own, settings = self.spec, self.settings
+        if unknown := job.keys() - {*_SPEC_KEYS, *_SETTING_KEYS, "fabric_agent"}:
+            raise FabricaError(f"It does not know `{min(unknown)}`. Upgrade Fabrica there.")
+        asked = AgentSpec.from_dict(job)
+        granted = {*own.tools, *(["git-staged"] if "git" in own.tools else [])}
+        if denied := [name for name in asked.tools if name not in granted]:
+            raise FabricaError(f"It was not started with --tools {','.join(denied)}.")
+        if (fabric_agent := job.get("fabric_agent")) and fabric_agent not in self.fabric_agents:
+            raise FabricaError(f"It was not started with --fabric-agent {fabric_agent}.")
+        chosen = {key: job[key] for key in _SETTING_KEYS if key in job}
+        if settings.provider == "local" and chosen.get("model", settings.model) != settings.model:
+            raise FabricaError("A local model is a file or a download, which only the worker chooses. Drop --model.")
+        if chosen.get("reasoning_effort", EFFORTS[0]) not in EFFORTS:
+            raise FabricaError(f"It does not know the effort {chosen['reasoning_effort']!r}.")
+        reserves = [reserve for reserve in (own.quota_reserve, asked.quota_reserve) if reserve is not None]
+        spec = replace(
+            asked,
+            approve=tuple(name for name in own.approve if name in asked.tools),
+            workspace=own.workspace,
+            mcp_config=own.mcp_config,
+            quota_reserve=max(reserves, default=None),
+            wait_for_quota=own.wait_for_quota or asked.wait_for_quota,
+            trace=own.trace,
+        )
+        fabric_agents = (fabric_agent,) if fabric_agent else ()
+        sources = {**settings.sources, **({"model": "--model"} if "model" in chosen else {})}
+        return BatchAgent(
+            spec, replace(settings, **chosen, sources=sources), fabric_agents, self.allow_tools
+        ).answerer()
+
+    def check(self) -> None:
+        """As a worker, fail now and not at the first row."""
+        for name in self.fabric_agents:
+            replace(self, fabric_agents=(name,)).answerer()
+        if self.settings.model or self.settings.provider == "codex":  # else each batch names the model
+            build_agent(self.spec, self.settings)
+
+    def _manifest(self) -> Any:
+        from fabrica.fabric import find_fabric_agent
+
+        package, _, name = self.fabric_agents[0].rpartition("/")
+        return find_fabric_agent(name, package or None)
+
+    def _fabric_answerer(self) -> Answerer:
+        from fabrica.fabric import compose_fabric_agent
+
+        spec = self.spec
+        agent = compose_fabric_agent(
+            self._manifest(),
+            "native",
+            settings=self.settings,
+            allow_tools=self.allow_tools,
+            workspace=spec.workspace,
+            mcp_config=spec.mcp_config,
+            timeout=spec.timeout,
+        )
+        quota = QuotaGuard(spec.quota_reserve, wait=spec.wait_for_quota)
+
+        async def answer(inputs: str) -> RunResult[str]:
+            token = calling_scope.set(Scope(calling_scope.get(), guard=quota.guard))
+            try:
+                return await agent.run(json.loads(inputs))
+            finally:
+                calling_scope.reset(token)
+
+        return answer

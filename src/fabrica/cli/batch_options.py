@@ -1,0 +1,69 @@
+"""The flags that `batch` and `worker` share."""
+
+from dataclasses import fields
+from functools import wraps
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from fabrica.batch.batch import DEFAULT_CONCURRENCY, MAX_CONCURRENCY
+from fabrica.batch.temporal.server import Temporal
+from fabrica.bootstrap.wiring import AgentSpec
+from fabrica.cli.options import Command, stack
+from fabrica.core.errors import InputError
+
+_PEM = click.Path(exists=True, dir_okay=False)
+_SERVER_KEYS = [field.name for field in fields(Temporal) if field.name not in ("address", "api_key")]
+
+concurrency_option = click.option(
+    "--concurrency",
+    "-j",
+    type=click.IntRange(1, MAX_CONCURRENCY),
+    default=DEFAULT_CONCURRENCY,
+    metavar="N",
+    help=f"The most rows that run at once.  [default: {DEFAULT_CONCURRENCY}]",
+)
+allow_tool_option = click.option(
+    "--allow-tool", "allow_tools", multiple=True, metavar="REF", help="A tool that a fabric agent may use. Repeatable."
+)
+
+
+def temporal_options(command: Command) -> Command:
+    """Add the flags. The command gets them as `temporal`, which is None without an address."""
+
+    @wraps(command)
+    def with_temporal(*arguments: Any, address: str | None, **values: Any) -> Any:
+        options = {key: values.pop(key) for key in _SERVER_KEYS}
+        if address is None:
+            refuse(_SERVER_KEYS, "needs --temporal ADDRESS.")
+            return command(*arguments, temporal=None, **values)
+        try:
+            temporal = Temporal(address, **options)
+        except InputError as error:
+            raise click.UsageError(str(error)) from None
+        return command(*arguments, temporal=temporal, **values)
+
+    return stack(
+        click.option("--temporal", "address", metavar="ADDRESS", help="A Temporal server, as HOST:PORT."),
+        click.option("--namespace", default=Temporal.namespace, metavar="NAME", help="[default: default]"),
+        click.option("--task-queue", default=Temporal.task_queue, metavar="NAME", help="[default: fabrica]"),
+        click.option("--tls", is_flag=True, help="Use TLS. The options below, and TEMPORAL_API_KEY, imply it."),
+        click.option("--tls-ca", type=_PEM, help="The authority that signed the server's certificate."),
+        click.option("--tls-cert", type=_PEM, help="A client certificate."),
+        click.option("--tls-key", type=_PEM, help="Its private key."),
+        click.option("--tls-server-name", metavar="NAME", help="The name in the server's certificate."),
+    )(with_temporal)
+
+
+def refuse(names: list[str], why: str) -> None:
+    """End with a usage error if the user has given one of these parameters."""
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        if parameter.name in names and context.get_parameter_source(parameter.name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{parameter.opts[0]} {why}")
+
+
+def require_approvals(spec: AgentSpec) -> None:
+    if unapproved := [name for name in ("write", "shell") if name in spec.tools and name not in spec.approve]:
+        raise click.UsageError(f"Nobody is there to ask during a batch. Add --approve {','.join(unapproved)}.")

@@ -1,0 +1,88 @@
+"""How far a batch is: a live bar on a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from fabrica.batch.report import BatchReport
+from fabrica.cli.output import note
+
+_LOG_SECONDS = 60.0
+_RATE_SECONDS = 120.0  # the rate is that of the recent past
+
+
+class _Figures:
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, int]] = deque()
+        self._widest = 0
+
+    def describe(self, report: BatchReport) -> tuple[str, str]:
+        """The pace, and the cost."""
+        done, samples = report.succeeded + report.failed, self._samples
+        samples.append((report.seconds, done))
+        while len(samples) > 2 and samples[1][0] < report.seconds - _RATE_SECONDS and samples[1][1] < done:
+            samples.popleft()
+        elapsed = report.seconds - samples[0][0]
+        rate = (done - samples[0][1]) / elapsed if elapsed else 0.0
+        pace = [f"{done:,}/{report.total:,}"]
+        if report.paused_until:
+            pace.append(f"paused until {time.strftime('%a %H:%M', time.localtime(report.paused_until))}")
+        elif rate:
+            pace += [f"{rate:,.1f} rows/s" if rate >= 1 else f"{rate * 60:.1f} rows/min"]
+            pace += [f"{duration(report.pending / rate)} left"]
+        cost = [f"{report.failed:,} failed", f"{report.usage.total_tokens:,} tokens"]
+        if report.quota and (window := max(report.quota.windows, key=lambda each: each.used_percent, default=None)):
+            cost.append(f"{window.label} quota {window.used_percent:.0f}% used")
+        self._widest = max(self._widest, report.concurrency)
+        if report.concurrency < self._widest:
+            cost.append(f"slowed to {report.concurrency} at once")
+        return ", ".join(pace), ", ".join(cost)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[BatchReport], None]]:
+    with (_bar if sys.stderr.isatty() else _log)(_Figures()) as show:
+        yield show
+
+
+def duration(seconds: float) -> str:
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min" if seconds >= 100 else f"{seconds:.0f} s"
+
+
+@contextmanager
+def _log(figures: _Figures) -> Iterator[Callable[[BatchReport], None]]:
+    due = _LOG_SECONDS
+
+    def show(report: BatchReport) -> None:
+        nonlocal due
+        text = ", ".join(figures.describe(report))
+        if report.seconds >= due:
+            due = report.seconds + _LOG_SECONDS
+            note(text)
+
+    yield show
+
+
+@contextmanager
+def _bar(figures: _Figures) -> Iterator[Callable[[BatchReport], None]]:
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    from fabrica.core.text import printable
+
+    def show(report: BatchReport) -> None:
+        pace, cost = figures.describe(report)
+        line = Table.grid(padding=(0, 1))
+        line.add_row(ProgressBar(report.total, report.total - report.pending, width=24), Text(pace))
+        live.update(Group(line, Text(printable(cost), "dim")), refresh=True)
+
+    console = Console(stderr=True)
+    with Live(Text("Checking the input"), console=console, auto_refresh=False, transient=True) as live:
+        live.refresh()
+        yield show

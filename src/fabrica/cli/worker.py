@@ -1,0 +1,90 @@
+"""`fabrica worker`."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from fabrica.batch.temporal.server import Temporal
+from fabrica.bootstrap.batch import BatchAgent
+from fabrica.bootstrap.wiring import AgentSpec
+from fabrica.cli.agent_options import agent_options
+from fabrica.cli.batch_options import allow_tool_option, concurrency_option, refuse, require_approvals, temporal_options
+from fabrica.cli.options import model_options
+from fabrica.cli.output import note
+from fabrica.system.settings import Settings
+
+_OF_THE_BATCH = [
+    *("instructions", "output_schema", "skills", "resources", "skill_roots", "skills_on_demand"),
+    *("max_steps", "max_tokens", "timeout"),
+]
+
+
+@click.command("worker")
+@temporal_options
+@concurrency_option
+@model_options
+@agent_options
+@click.option(
+    "--fabric-agent",
+    "fabric_agents",
+    multiple=True,
+    metavar="[PACKAGE/]NAME",
+    help="A fabric agent that batches may name. Repeatable.",
+)
+@allow_tool_option
+def command(
+    temporal: Temporal | None,
+    concurrency: int,
+    settings: Settings,
+    spec: AgentSpec,
+    fabric_agents: tuple[str, ...],
+    allow_tools: tuple[str, ...],
+) -> None:
+    """Serve batches from a Temporal server, with this machine's login. A batch gets only the --tools allowed here.
+
+    \b
+      fabrica worker --temporal localhost:7233
+      fabrica worker --temporal localhost:7233 --tools read --workspace ~/corpus
+    """
+    if temporal is None:
+        raise click.UsageError("Name the server with --temporal ADDRESS, such as localhost:7233.")
+    refuse(_OF_THE_BATCH, "comes with each batch. Give it to `fabrica batch`.")
+    require_approvals(spec)
+    temporal.require_sdk()
+    from fabrica.batch.temporal.worker import GRACE, serve
+
+    def announce() -> None:
+        tools = ", ".join([*spec.tools, *(["MCP"] if spec.mcp_config else [])]) or "none"
+        note(f"Serving {temporal.task_queue!r} at {temporal.address}, {concurrency} rows at once. Tools: {tools}.")
+
+    allowed = BatchAgent(spec, settings, fabric_agents, allow_tools)
+    allowed.check()
+    farewell = f"Stopping. Rows in flight have {GRACE.seconds} s to finish; Ctrl-C leaves them to another worker."
+    if asyncio.run(_until_signalled(serve(temporal, allowed.admit, concurrency, announce), farewell)) == signal.SIGINT:
+        raise KeyboardInterrupt
+
+
+async def _until_signalled(serving: Coroutine[Any, Any, None], farewell: str) -> int | None:
+    task, loop = asyncio.create_task(serving), asyncio.get_running_loop()
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        if not received:
+            note(farewell)
+        received.append(number)
+        task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop, number)
+    with suppress(asyncio.CancelledError):
+        await task
+    return received[-1] if received else None
+
+
+for _parameter in command.params:
+    if _parameter.name in _OF_THE_BATCH and isinstance(_parameter, click.Option):
+        _parameter.hidden = True

@@ -1,0 +1,246 @@
+"""A real Temporal server, real workers, and the loopback backend."""
+
+import asyncio
+import json
+import signal
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from fabrica import Agent
+from fabrica.batch import Temporal, run_batch, serve_batches
+from fabrica.testing import Fault, Reply, ScriptedModel
+from tests.batch_support import (
+    Echo,
+    assert_one_right_result_per_id,
+    prompt_of,
+    results,
+    start,
+    temporal_server,
+    write_fabric_agent,
+    write_prompts,
+)
+from tests.support import code_blocks, program, require_loopback_only, wait_until
+
+
+@pytest.fixture(scope="module")
+def address():
+    require_loopback_only()
+    with temporal_server(program("temporal")) as address:
+        yield address
+
+
+@pytest.fixture
+def temporal(address, request):
+    return Temporal(address, task_queue=request.node.name)
+
+
+@pytest.fixture
+def flags(temporal):
+    return ("--temporal", temporal.address, "--task-queue", temporal.task_queue)
+
+
+@pytest.fixture
+def batch(flags):
+    return ("batch", "in.jsonl", "-o", "out.jsonl", *flags)
+
+
+@pytest.fixture
+def worker(flags, backend):
+    with ExitStack() as workers:
+
+        def begin(*options):
+            process = workers.enter_context(start("worker", *flags, *options))
+            workers.callback(process.kill)
+            assert "Serving" in (line := process.stderr.readline()), line + process.stderr.read()
+            return process
+
+        yield begin
+
+
+def histories(temporal, expected):
+    """Every history on the task queue, once all have closed."""
+
+    async def fetch():
+        client = await temporal.connect()
+        found = [each async for each in client.list_workflows(f"TaskQueue = '{temporal.task_queue}'")]
+        if len(found) < expected or not all(each.close_time for each in found):
+            return await asyncio.sleep(0.2)
+        return [(await client.get_workflow_handle(each.id).fetch_history()).events for each in found]
+
+    return wait_until(lambda: asyncio.run(fetch()))
+
+
+def test_a_killed_workers_rows_go_on_elsewhere_and_no_credential_travels(
+    backend, worker, batch, temporal, monkeypatch, home
+):
+    monkeypatch.setenv("FABRICA_API_KEY", "sk-canary")
+    echo = Echo(backend)
+    token = json.loads((home / ".codex/auth.json").read_text())["tokens"]["access_token"]
+    backend.script(Fault.http(400, {"detail": f"Bad token {token} of {backend.account.id}"}))
+    doomed, _ = worker("-j", "3"), worker("-j", "4")
+    write_prompts("in.jsonl", 90)
+    with start(*batch, "-j", "6") as client:
+        wait_until(lambda: echo.answers >= 30)
+        held, killed = [], threading.Event()
+        backend.script(*[lambda request: (held.append(request), killed.wait(60), echo(request))[-1]] * 6)
+        wait_until(lambda: len(held) == 6)  # every lane is in a request, and the other worker has room for only four
+        doomed.kill()
+        doomed.wait()
+        killed.set()
+        assert "89 succeeded, 1 failed" in client.communicate(timeout=100)[1]
+    with start(*batch) as client:
+        assert client.wait(60) == 0
+    assert_one_right_result_per_id(90)
+    assert 2 <= echo.answers - 90 <= 3  # only the killed worker's rows ran twice
+
+    legs = histories(temporal, 7)
+    events = [event for leg in legs for event in leg]
+    assert any(event.activity_task_started_event_attributes.attempt == 2 for event in events)
+    stored = b"".join(event.SerializeToString() for event in events)
+    assert b"answer to question 89" in stored  # so a token would be seen too
+    assert b"Bad token [redacted]" in stored
+    assert b"canary" not in stored
+    assert token.split(".")[1].encode() not in stored
+    assert len(events) < 8 * 90
+
+
+def test_detach_attach_and_a_changed_input(cli, backend, worker, batch, temporal):
+    echo = Echo(backend)
+    write_prompts("in.jsonl", 36)
+    assert json.loads(cli(*batch, "-j", "1", "--detach", "--json").stdout)["status"] == "detached"
+    assert "still on Temporal" in cli(*batch[:4]).stderr
+    assert "still on Temporal" in cli(*batch, "--restart").stderr
+    assert "another server" in cli(*batch, "--namespace", "other").stderr
+    worker()
+    wait_until(lambda: echo.answers == 36)  # past the end of the first leg, with no client
+    write_prompts("in.jsonl", 38)
+    ran = cli(*batch)
+    assert (ran.exit_code, "input has changed" in ran.stderr, echo.answers) == (0, True, 38)
+    assert_one_right_result_per_id(38)
+    assert max(map(len, histories(temporal, 4))) < 6 * 36  # no history holds the whole lane
+
+
+def test_ctrl_c_detaches_and_cancel_keeps_what_is_finished(cli, backend, worker, batch, temporal):
+    backend.script("one", "two", then=Fault.silence())
+    serving = worker()
+    write_prompts("in.jsonl", 40)
+    with start(*batch, "-j", "1") as client:
+        wait_until(lambda: len(backend.requests) == 3)
+        client.send_signal(signal.SIGINT)
+        assert "to attach" in client.communicate(timeout=30)[1]
+    assert client.returncode == 130
+    ran = cli(*batch, "--cancel")
+    assert (ran.exit_code, "2 succeeded" in ran.stderr, "38 pending" in ran.stderr) == (0, True, True)
+    assert len(histories(temporal, 2)) == 2
+    serving.terminate()
+    assert serving.wait(20) == 0  # well within the grace: the cancelled row has been dropped
+    backend.script(then="local")
+    assert cli(*batch[:4]).exit_code == 0
+    assert [line["output"] for line in results()] == ["one", "two", *["local"] * 38]
+
+
+def test_tools_and_quota_are_the_workers(cli, backend, worker, batch, temporal):
+    Path("corpus").mkdir()
+    Path("corpus/a.txt").write_text("stays on the worker")
+    worker("--tools", "read", "--workspace", "corpus")
+    write_prompts("in.jsonl", 70)
+    ran = cli(*batch, "--tools", "shell", "-j", "2")
+    assert (ran.exit_code, "not started with --tools shell" in ran.stderr, backend.requests) == (1, True, [])
+
+    backend.script(Reply.call("read_file", path="a.txt"), "read", then=Fault.usage_limit())
+    ran = cli(*batch, "--tools", "read", "--instructions", "Be brief.", "-m", "gpt-6-luna", "-j", "1", "--json")
+    report = json.loads(ran.stdout)
+    assert (report["status"], report["succeeded"], report["pending"]) == ("quota_exhausted", 1, 69)
+    assert report["quota"]["windows"][0]["used_percent"] == 12
+    _, second, _ = backend.requests
+    assert (second.json["model"], b"Be brief." in second.body) == ("gpt-6-luna", True)
+    assert "stays on the worker" in str(second.tool_outputs)
+    assert not any(b"stays on" in event.SerializeToString() for leg in histories(temporal, 7) for event in leg)
+
+
+def test_a_fabric_agent(cli, backend, worker, flags):
+    write_fabric_agent()
+    Path("in.csv").write_text("topic,tone\nowls,dry\n")
+    backend.script(then=prompt_of)
+    worker("--fabric-agent", "writer")
+    assert cli("batch", "in.csv", "-o", "out.jsonl", "--fabric-agent", "writer", *flags).exit_code == 0
+    assert "Draft owls" in results()[0]["output"]
+
+
+async def test_rows_at_the_size_limits(temporal):
+    model = ScriptedModel("y" * 1_100_000, then=lambda request: prompt_of(request)[0] * 990_000, context_window=10**7)
+    serving = asyncio.create_task(serve_batches(Agent(model=model), temporal))
+    try:
+        with pytest.raises(ValueError, match="row 2: the prompt is 2,000,066 bytes"):
+            await run_batch(temporal, ["a", "x" * 2_000_000], "out.jsonl")
+        assert not model.requests
+        rows = ["a", *["b" * 1_700_000] * 2, "c"]
+        report = await run_batch(temporal, rows, "out.jsonl", concurrency=1)
+    finally:
+        serving.cancel()
+        await asyncio.wait([serving])
+    assert (report.succeeded, results()[0]["status"]) == (3, "result_too_large")
+
+
+async def test_mutual_tls_and_namespaces(address):
+    import trustme
+
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("temporal.test").configure_cert(context)
+    authority.configure_trust(context)
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.set_alpn_protocols(["h2"])
+    authority.cert_pem.write_to_path("ca.pem")
+    identity = authority.issue_cert("client.test")
+    identity.cert_chain_pems[0].write_to_path("cert.pem")
+    identity.private_key_pem.write_to_path("key.pem")
+
+    async def pipe(reader, writer):
+        while data := await reader.read(65536):
+            writer.write(data)
+        writer.close()
+
+    async def terminate_tls(reader, writer):  # the development server has no TLS of its own
+        upstream = await asyncio.open_connection(*address.split(":"))
+        await asyncio.gather(pipe(reader, upstream[1]), pipe(upstream[0], writer), return_exceptions=True)
+
+    proxy = await asyncio.start_server(terminate_tls, "127.0.0.1", 0, ssl=context)
+    secured = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+    write_prompts("in.jsonl", 1)
+
+    async def send(*options):
+        with start("batch", "in.jsonl", "-o", "out.jsonl", "--temporal", secured, "--detach", *options) as process:
+            return (await asyncio.to_thread(process.communicate, timeout=40))[1]
+
+    trust = (
+        "--tls-ca",
+        "ca.pem",
+        "--tls-server-name",
+        "temporal.test",
+        "--tls-cert",
+        "cert.pem",
+        "--tls-key",
+        "key.pem",
+    )
+    assert "Cannot use Temporal" in await send("--tls")
+    assert "no namespace 'absent'" in await send(*trust, "--namespace", "absent")
+    assert "is on Temporal" in await send(*trust, "--namespace", "other")
+    proxy.close()
+
+
+def test_the_python_example(address, backend):
+    backend.script(then="fine")
+    write_prompts("prompts.jsonl", 3)
+    serving, sending = (each.replace("localhost:7233", address) for each in code_blocks("docs/scale.md"))
+    with subprocess.Popen([sys.executable, "-c", serving]) as process:
+        try:
+            exec(sending, {})
+        finally:
+            process.kill()
+    assert [line["output"] for line in results("results.jsonl")] == ["fine"] * 3
