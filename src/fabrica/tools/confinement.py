@@ -28,6 +28,9 @@ class Workspace:
             raise ToolError(f"The workspace {root} is not a folder.")
         private = [*private_paths(), os.path.realpath(paths.cache_dir()), *git_folder_behind(self.root / GIT)]
         self._private = tuple(f"{path}/".casefold() for path in private)
+        # An exclusion is written from where its settings file is, which may be above the workspace.
+        above = {*paths.project_folders(self.root), *paths.project_folders()} if exclude else ()
+        self._prefixes = ["", *(f"{self.root.relative_to(folder)}/" for folder in above if folder in self.root.parents)]
 
     def resolve(self, path: str, *, writing: bool = False) -> Path:
         """Where `path` really is, relative to the root. A link is judged by its own name and by its target's."""
@@ -53,7 +56,7 @@ class Workspace:
         return f"{os.path.join(self.root, relative)}/".casefold().startswith(self._private)
 
     def is_secret(self, relative: str) -> bool:
-        return is_secret_file(relative, self.exclude)
+        return any(is_secret_file(prefix + relative, self.exclude) for prefix in self._prefixes)
 
     def read(self, relative: Path) -> tuple[bytes, int]:
         """The content and mode of a resolved path."""

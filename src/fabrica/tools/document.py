@@ -4,15 +4,14 @@ import codecs
 import difflib
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 from fabrica.system.files import encoding_of
 
-_CONTEXT_LINES = 3
-_MAX_COMPARED_LINES = 5000  # difflib's cost grows with the square
+_WINDOWS = (200, 2000)  # lines; the wider one finds its way past a long insertion
 
 
 @dataclass(frozen=True)
@@ -59,19 +58,10 @@ class Document:
     def diff(self, raw: str) -> str:
         """The hunks of a unified diff from this document to `raw`, in full."""
         old, new = self._lines(self.raw), self._lines(raw)
-        start = max(0, _common_lines(old, new) - _CONTEXT_LINES)
-        old, new = old[start:], new[start:]
-        same_end = max(0, _common_lines(old[::-1], new[::-1]) - 2 * _CONTEXT_LINES)
-        old, new = old[: len(old) - same_end], new[: len(new) - same_end]
-        hunks: Iterable[Sequence[tuple[str, int, int, int, int]]]
-        if min(len(old), len(new)) > _MAX_COMPARED_LINES:
-            hunks = [[("replace", 0, len(old), 0, len(new))]]
-        else:
-            hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES)
         lines = []
-        for hunk in hunks:
+        for hunk in _LineMatcher(old, new).get_grouped_opcodes():
             (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
-            lines.append(f"@@ -{_range(start, old_start, old_end)} +{_range(start, new_start, new_end)} @@")
+            lines.append(f"@@ -{_range(old_start, old_end)} +{_range(new_start, new_end)} @@")
             for kind, old_from, old_to, new_from, new_to in hunk:
                 lines += (f"{' ' if kind == 'equal' else '-'}{line}" for line in old[old_from:old_to])
                 lines += (f"+{line}" for line in new[new_from:new_to] if kind != "equal")
@@ -89,10 +79,44 @@ def with_newlines(text: str, newline: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n", newline)
 
 
+class _LineMatcher(difflib.SequenceMatcher[str]):
+    """Compares a window at a time, because difflib's cost grows with the square of what it is given."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        super().__init__()
+        self._old, self._new = old, new
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        joined = [difflib.Match(0, 0, 0)]
+        for old_at, new_at, size in self._runs():
+            last = joined[-1]
+            if (last.a + last.size, last.b + last.size) == (old_at, new_at):
+                joined[-1] = last._replace(size=last.size + size)
+            else:
+                joined.append(difflib.Match(old_at, new_at, size))
+        return joined
+
+    def _runs(self) -> Iterator[tuple[int, int, int]]:
+        old_at = new_at = head = _common_lines(self._old, self._new)
+        tail = _common_lines(self._old[head:][::-1], self._new[head:][::-1])
+        old, new = self._old[: len(self._old) - tail], self._new[: len(self._new) - tail]
+        yield 0, 0, head
+        while old_at < len(old) and new_at < len(new):
+            for width in _WINDOWS:
+                window = difflib.SequenceMatcher(None, old[old_at : old_at + width], new[new_at : new_at + width])
+                blocks = window.get_matching_blocks()[:-1]
+                if is_aligned := sum(block.size for block in blocks) >= _WINDOWS[0] // 4:
+                    break
+            yield from ((old_at + a, new_at + b, size) for a, b, size in blocks)
+            a, b, size = blocks[-1] if is_aligned else (width, width, 0)
+            old_at, new_at = old_at + a + size, new_at + b + size
+        yield len(old), len(new), tail
+
+
 def _common_lines(one: list[str], other: list[str]) -> int:
     pairs = zip(one, other, strict=False)
     return next((at for at, (left, right) in enumerate(pairs) if left != right), min(len(one), len(other)))
 
 
-def _range(offset: int, start: int, end: int) -> str:
-    return f"{offset + start + (end > start)},{end - start}"
+def _range(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"

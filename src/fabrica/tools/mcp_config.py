@@ -16,7 +16,10 @@ from fabrica.system.process import child_environment
 _MAX_FILE_BYTES = 16 * 2**20  # some clients keep their whole state in the same file
 _FIELDS = {
     **{name: name for name in ("command", "args", "env", "cwd", "url", "headers")},
-    "serverUrl": "url", "httpUrl": "url", "startup_timeout_sec": "startup_timeout", "tool_timeout_sec": "timeout",
+    "serverUrl": "url",
+    "httpUrl": "url",
+    "startup_timeout_sec": "startup_timeout",
+    "tool_timeout_sec": "timeout",
 }
 _HARMLESS_KEYS = ("type", "transport", "disabled", "enabled", "description", "autoApprove", "alwaysAllow")
 _TRANSPORTS = ("stdio", "http", "streamablehttp")

@@ -8,14 +8,15 @@ from typing import Any
 
 from mcp import ClientSession, types
 
-import fabrica
 from fabrica.core.errors import ConfigurationError, FabricaError, ToolError
 from fabrica.core.text import clip
+from fabrica.core.version import __version__
 from fabrica.tools.mcp_config import McpServer
 from fabrica.tools.mcp_stdio import ServerProcess
 
 MAX_TOOLS = 10_000
 _CLOSE_SECONDS = 4.0
+_ADVICE = dict.fromkeys((401, 403), ". Check its `headers`") | dict.fromkeys((404, 405), ". Check its `url`")
 
 # The SDK logs a traceback for each failure that we go on to report.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -35,7 +36,8 @@ class Connection:
 
     async def started(self) -> None:
         limit = self._server.startup_timeout
-        await asyncio.wait([self._ready, self._task], timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+        outcomes: list[asyncio.Future[Any]] = [self._ready, self._task]
+        await asyncio.wait(outcomes, timeout=limit, return_when=asyncio.FIRST_COMPLETED)
         if not self._ready.done():
             late = f"did not start within {limit:g} s. Run it by hand to see why, or raise `startup_timeout_sec`"
             raise ConfigurationError(
@@ -59,6 +61,10 @@ class Connection:
             late = f"did not answer within {self._server.timeout:g} s. The call may still take effect"
             raise ToolError(self._saying(late), code="timeout")
         if error := call.exception():
+            if not self._process:  # a broken transport says why only as it ends
+                await asyncio.wait([self._task], timeout=0.2)
+            if self._task.done():
+                raise ToolError(self._saying(self._task.result()))
             raise ToolError(self._saying(await self._explained(error)))
         return _plain(call.result())
 
@@ -73,7 +79,7 @@ class Connection:
 
     async def _serve(self) -> str:
         """Hold the session open. Return why it ended."""
-        client = types.Implementation(name="fabrica", version=fabrica.__version__)
+        client = types.Implementation(name="fabrica", version=__version__)
         reason = None
         try:
             async with (
@@ -97,7 +103,7 @@ class Connection:
     async def _list_tools(self, session: ClientSession) -> None:
         page = _plain(await session.list_tools())
         self.tools += page["tools"]
-        cursors = set()
+        cursors: set[str] = set()
         while cursor := page.get("nextCursor"):
             if cursor in cursors or max(len(cursors), len(self.tools)) >= MAX_TOOLS:
                 raise FabricaError(f"lists its tools without end, or has over {MAX_TOOLS:,}")
@@ -130,7 +136,7 @@ class Connection:
         if self._process and (fate := await self._process.fate()):
             return fate
         if self._refusal:
-            return f"answered HTTP {self._refusal}. Check its `{'headers' if self._refusal in (401, 403) else 'url'}`"
+            return f"answered HTTP {self._refusal}{_ADVICE.get(self._refusal, '')}"
         detail = clip(str(error) or type(error).__name__, 2000)
         if self._server.url:
             detail = detail.replace(self._server.url, "its URL")

@@ -15,7 +15,7 @@ from fabrica.core.threads import is_abandoned
 from fabrica.system.files import encoding_of
 from fabrica.tools.confinement import GIT, MAX_FILE_BYTES, Workspace, explained
 from fabrica.tools.ignore import Glob, IgnoreRules
-from fabrica.tools.secrets import mask_secrets
+from fabrica.tools.secrets import MASK, mask_secrets
 
 MAX_RESULT_CHARS = 60_000
 _MAX_MATCHES = 200
@@ -111,15 +111,11 @@ def search(workspace: Workspace, pattern: str, path: str, glob: str | None, igno
         raise ToolError(f"The pattern is not a regular expression: {error}.", code="invalid_arguments") from None
     with explained("search", path):
         walk = Walk(workspace, path)
-    # A file that lacks a plain word need not be masked. With any other pattern, this shortcut would let a model
-    # guess a secret piece by piece, by whether the file is searched.
-    is_plain = re.fullmatch(r"(?a)(?:[\w =:'\"/,<>@#-]|\\\W)+", pattern) and pattern.isascii() and not ignore_case
-    needle = re.sub(r"\\(.)", r"\1", pattern).encode() if is_plain else b""
     found: list[str] = []
     notes = []
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds)
-        for line in _matches(workspace, walk, glob, regex, needle):
+        for line in _matches(workspace, walk, glob, regex):
             if len(found) == _MAX_MATCHES:
                 notes.append(f"[stopped at {_MAX_MATCHES} matches; narrow the search]")
                 break
@@ -133,9 +129,9 @@ def search(workspace: Workspace, pattern: str, path: str, glob: str | None, igno
     return "\n".join([*(found or ["[no matches]"]), *walk.notes(), *notes])
 
 
-def _matches(
-    workspace: Workspace, walk: Walk, glob: str | None, regex: re.Pattern[str], needle: bytes
-) -> Iterator[str]:
+def _matches(workspace: Workspace, walk: Walk, glob: str | None, regex: re.Pattern[str]) -> Iterator[str]:
+    folded = bool(regex.flags & re.IGNORECASE)
+    needles = [(each.lower() if folded else each).encode() for each in openings(regex.pattern)]
     for name in walk.names(glob):
         if name.endswith("/"):
             continue
@@ -145,10 +141,23 @@ def _matches(
         except (OSError, ToolError):
             walk.unreadable += 1
             continue
-        if needle in data or encoding_of(data) != "utf-8-sig":
+        if any(map((data.lower() if folded else data).__contains__, needles)) or encoding_of(data) != "utf-8-sig":
             for number, match in enumerate(map(regex.search, model_lines(data) or ()), 1):
                 if match:
                     yield f"{name}:{number}:{shortened(match.string, _MAX_MATCH_CHARS, match.start())}"
+
+
+def openings(pattern: str) -> list[str]:
+    """Plain texts of which every match holds one, so that a file with none is spared the slow masking.
+
+    To try the pattern itself before masking would let a model guess a secret piece by piece.
+    """
+    texts = []
+    for branch in pattern.split("|"):
+        plain = re.match(r"(?a)(?:\^|\\b)?((?:(?:[\w =:'\"/,<>@#-]|\\[!-/:-@\[\]{}])(?![?*{(]))*)", branch)
+        text = plain[1].replace("\\", "") if plain else ""
+        texts.append("" if text.lower() in MASK or MASK[:2] in text.lower() else text)
+    return texts
 
 
 def _alternatives(glob: str) -> list[str]:

@@ -132,7 +132,7 @@ async def test_streamable_http_and_its_death(http_server):
 
     _, *after = await results([toolset, kill], ("kill", {}), *[("mcp__web__echo", {"message": "hi"})] * 2)
     assert [each.status for each in after] == ["tool_failure"] * 2
-    assert all("`web` cannot be reached" in each.result_text for each in after)
+    assert all("`web` cannot be reached" in each.result_text for each in after), [each.result_text for each in after]
     assert "`web` cannot be reached" in (await failure(toolset)).error
 
 

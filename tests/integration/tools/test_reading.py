@@ -1,0 +1,196 @@
+import os
+import random
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from fabrica.core.errors import InputError
+from fabrica.testing import Reply
+from fabrica.tools import reading, workspace_tools
+from fabrica.tools.confinement import Workspace
+from fabrica.tools.search import Walk, openings
+from tests.workspace_support import TOKEN, caller, make
+
+
+@pytest.fixture
+def call():
+    return caller()
+
+
+def test_only_read_is_on_by_default_and_constructing_touches_nothing():
+    names = [tool.definition.name for tool in workspace_tools("/no/such/folder")]
+    assert names == ["read_file", "list_files", "search_files"]
+    assert "is not a folder" in caller("/no/such/folder")("list_files").result_text
+    for options in ({"approved": "write"}, {"approved": ["wirte"]}, {"exclude": "*.csv"}):
+        with pytest.raises(InputError):
+            workspace_tools(".", **options)
+
+
+def test_a_range_says_how_to_go_on(call):
+    make({"f": "".join(f"line {n}\n" for n in range(1, 11)), "empty": "", "wide": ("x" * 4000 + "\n") * 100})
+    assert call("read_file", path="f", start_line=3, max_lines=2).result_text == (
+        "3\tline 3\n4\tline 4\n[the file has 10 lines; go on with start_line=5]"
+    )
+    assert call("read_file", path=os.path.abspath("f"), start_line=10).result_text == "10\tline 10"
+    assert "only 10 lines" in call("read_file", path="f", start_line=11).result_text
+    assert call("read_file", path="empty").result_text == "[the file is empty]"
+    assert call("read_file", path="wide").result_text.endswith("start_line=16]")
+
+
+def test_a_file_reads_and_is_found_the_same_however_it_was_saved(call):
+    saved = {
+        f"{at}-{encoding}": f"grüß{end}word 你好{end}".encode(encoding)
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+        for at, end in enumerate(("\n", "\r\n", "\r"))
+    }
+    make(saved)
+    assert {call("read_file", path=name).result_text for name in saved} == {"1\tgrüß\n2\tword 你好"}
+    assert call("search_files", pattern="word").result_text.split("\n") == [f"{n}:2:word 你好" for n in sorted(saved)]
+
+
+def test_what_is_not_text(call):
+    make({"a.png": b"\x89PNG\r\n\x1a\n\0", "a.bin": b"\0\1", "folder/latin": b"caf\xe9", "huge": ""})
+    os.mkfifo("pipe")
+    os.truncate("huge", 2**26)
+    assert call("read_file", path="a.png").images[0].startswith("data:image/png")
+    assert call("read_file", path="folder/latin").result_text == "1\tcaf\ufffd"
+    problems = {"a.bin": "binary", "pipe": "not a file", "folder": "a folder", "huge": "32 MiB", "no": "No such file"}
+    for path, problem in problems.items():
+        assert problem in call("read_file", path=path).result_text
+    found = call("search_files", pattern="CAF", ignore_case=True).result_text
+    assert found == "folder/latin:1:caf\ufffd\n[2 skipped as unreadable or over 32 MiB]"
+
+
+def test_nothing_outside_is_reached(tmp_path, call):
+    (tmp_path / "note").write_text("private")
+    make({"real/f": "inside"})
+    for name, target in {"file": tmp_path / "note", "folder": tmp_path, "alias": "real/f", "real/loop": ".."}.items():
+        os.symlink(target, name)
+    for path in (str(tmp_path / "note"), os.path.relpath(tmp_path / "note"), "file", "folder/note", "folder/absent"):
+        assert call("read_file", path=path).status == call("list_files", path=path).status == "denied"
+    assert call("search_files", pattern="private", path="folder").status == "denied"
+    assert call("read_file", path="a\0b").status == "invalid_arguments"
+    assert call("list_files").result_text.startswith("alias\nreal/f\nreal/loop/\n[2 withheld")
+    assert call("search_files", pattern="private|inside").result_text.startswith("alias:1:inside\nreal/f:1:inside\n[")
+
+
+def test_a_folder_that_becomes_a_link_after_the_check_is_not_followed(tmp_path):
+    make({"sub/f": "inside", tmp_path / "f": "private"})
+    workspace = Workspace(os.getcwd(), ())
+    relative = workspace.resolve("sub/f")
+    os.rename("sub", "old")
+    os.symlink(tmp_path, "sub")
+    with pytest.raises(NotADirectoryError):
+        workspace.read(relative)
+
+
+def test_secrets_are_withheld_and_masked(monkeypatch):
+    hidden = (".env", "deploy/id_rsa", "data/people.csv", ".git/config", "login/notes")
+    make({**dict.fromkeys(hidden, "private"), "app.py": f"x = 1\nkey = '{TOKEN}'\n"})
+    os.symlink(".env", "innocent")
+    monkeypatch.setenv("CODEX_HOME", os.path.abspath("login"))
+    call = caller(exclude=["data/"])
+    assert {call("read_file", path=path).status for path in (*hidden, "innocent")} == {"denied"}
+    assert call("list_files").result_text.startswith("app.py\n[5 withheld")
+    assert call("read_file", path="app.py").result_text == "1\tx = 1\n2\tkey = '[masked secret]'"
+    assert call("search_files", pattern="private|key").result_text.startswith("app.py:2:key = '[masked secret]'\n[")
+    assert call("search_files", pattern=TOKEN[:8]).result_text.startswith("[no matches]")
+
+
+def test_an_exclusion_holds_in_a_workspace_below_it():
+    make({"app/data/people.csv": "private"})
+    call = caller("app", exclude=["/app/data/"])
+    assert call("read_file", path="data/people.csv").status == "denied"
+    assert call("search_files", pattern="private").result_text.startswith("[no matches]")
+
+
+def test_odd_file_names_reach_the_backend(cli, backend):
+    make({os.fsdecode(b"caf\xe9"): "x", "-n ü": "x"})
+    backend.script(Reply(calls=[("list_files", {}), ("search_files", {"pattern": "x"})]), "done")
+    assert cli("run", "--tools", "read", "go").exit_code == 0
+    listed, found = backend.requests[1].tool_outputs
+    assert listed.startswith("-n ü\ncaf") and found.count(":1:x") == 2
+
+
+def test_listing_by_glob_and_depth(call):
+    make(dict.fromkeys(("a.py", "b.ts", "src/c.py", "src/deep/d.tsx", "src/deep/test_e.py"), ""))
+
+    def listed(**arguments):
+        return call("list_files", **arguments).result_text.split("\n")
+
+    assert listed(depth=1) == ["a.py", "b.ts", "src/"]
+    assert listed(glob="*.{ts,tsx}") == ["b.ts", "src/deep/d.tsx"]
+    assert listed(glob="src/**/test_*") == listed(path="src", glob="deep/*.py") == ["src/deep/test_e.py"]
+    assert listed(glob="./src/*") == ["src/c.py"]
+    assert listed(glob="*a" * 500 + "b") == ["[no files]"]
+    assert "alternatives" in listed(glob="{a,b}" * 30)[0]
+
+
+def test_long_results_are_cut_and_say_so(call):
+    make({"long": "x" * 9000 + "needle" + "y" * 9000, **{f"many/{n}": "needle" for n in range(1001)}})
+    assert call("list_files").result_text.endswith("[stopped at 1000 files; narrow it with path, glob or depth]")
+    first, *rest, note = call("search_files", pattern="needle").result_text.split("\n")
+    assert "xneedley" in first and len(first) < 300
+    assert (len(rest), note) == (199, "[stopped at 200 matches; narrow the search]")
+
+
+def test_a_pattern_cannot_hang_a_search(call, monkeypatch):
+    monkeypatch.setattr(reading, "SEARCH_SECONDS", 0.2)
+    make({"1": "aa", "2": "a" * 80 + "!"})
+    assert call("search_files", pattern="(a+)+$").result_text.startswith("1:1:aa\n[The search stopped after 0.2 s")
+    assert call("search_files", pattern="(a+)+$", path="2").status == "timeout"
+    assert call("search_files", pattern="(").status == "invalid_arguments"
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_shortcut_past_files_loses_no_match():
+    assert openings(r"^def run\(\w+|\bcolou?r") == ["def run(", "colo"]
+    chance = random.Random(5)
+    pieces = [*"xxxyyz|?*+().^[]", r"\.", r"\|", r"\b", r"\w", "{0}", "{0,2}", "(?#)", "(?!", "(?:", "\\\\"]
+    texts = ["".join(chance.choices("xyz.|\\", k=chance.randint(0, 5))) for _ in range(60)]
+    for _ in range(3000):
+        pattern = "".join(chance.choices(pieces, k=chance.randint(1, 6)))
+        with suppress(re.error):
+            for text in filter(re.compile(pattern).search, texts):
+                assert any(opening in text for opening in openings(pattern)), pattern
+
+
+def test_a_search_imports_nothing_from_the_workspace(call, monkeypatch):
+    make({"json.py": "raise SystemExit(1)"})
+    monkeypatch.syspath_prepend(os.getcwd())
+    assert call("search_files", pattern="raise").result_text == "json.py:1:raise SystemExit(1)"
+
+
+def test_ignored_files_in_a_folder_of_a_repository():
+    make({".git/info/exclude": "*.tmp", ".gitignore": "\ufeff*.log\r\nout/\r\n", "app/.gitignore": "!keep.log"})
+    make(dict.fromkeys(("app/a.log", "app/keep.log", "app/b.tmp", "app/out/c"), "x"))
+    assert caller("app")("list_files").result_text == ".gitignore\nkeep.log"
+    assert ".gitignore names it" in caller("app")("read_file", path="out/c").result_text
+    assert caller("app/out")("list_files").result_text == "c"
+
+
+def test_gitignore_agrees_with_git():
+    chance = random.Random(7)
+    names = ["a", "b", "ab", "a.c", "#a", "!b", "a b", "a "]
+    pieces = [*names, "*", "**", "?", "a*", "*.c", "[ab]", "[^a]", "[!b]*", r"\#a", r"\!b", "a\\ ", "[a-b].?"]
+    subprocess.run(["git", "init", "-q"], check=True)
+    for case in range(int(os.environ.get("IGNORE_CASES", "60"))):
+        for _ in range(12):
+            *folders, name = chance.choices(names, k=chance.randint(1, 3))
+            path = Path(str(case), *folders, name)
+            if not path.is_dir() and not any(map(Path.is_file, path.parents)):
+                make({path: ""})
+        for folder in chance.choices([Path(str(case))] * 3 + sorted(Path(str(case)).glob("*/")), k=2):
+            patterns = [
+                chance.choice(["", "", "!"])
+                + chance.choice(["", "", "/"])
+                + "/".join(chance.choices(pieces, k=chance.choice([1, 1, 2, 3])))
+                + chance.choice(["", "", "/", " "])
+                for _ in range(4)
+            ]
+            make({folder / ".gitignore": "\n".join(patterns)})
+    listed = subprocess.check_output(["git", "ls-files", "-oz", "--exclude-standard"], text=True)
+    assert set(Walk(Workspace(os.getcwd(), ()), ".").names()) == set(listed.split("\0")[:-1])
