@@ -1,5 +1,4 @@
-name: team
-description: A small example. From this folder, run `fabrica fabric run announce -i CHANGES.md`.
+# From the folder above, run: fabrica fabric run announce -i CHANGES.md
 fabric_agents:
   announce:
     description: Turn a list of changes into a release announcement

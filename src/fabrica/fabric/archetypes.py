@@ -4,9 +4,10 @@ from typing import Any
 
 from fabrica.fabric.documents import Fields, as_text, problem
 from fabrica.fabric.errors import choices
-from fabrica.fabric.placeholders import fill_some
+from fabrica.fabric.placeholders import fill_some, growth
 
 PERSONA = ("role", "goal", "backstory")
+_MAX_GROWTH = 100_000
 ARCHETYPES = {
     "senior_engineer": (
         "Senior {language} Engineer",
@@ -45,6 +46,10 @@ def resolve_archetype(agent: Fields) -> dict[str, Any]:
     variables = {key: given.text(key) for key in given.table}
     entry = {key: value for key, value in agent.table.items() if key not in ("extends", "variables")}
     for key, base in zip(PERSONA, ARCHETYPES.get(name, ("", "", "")), strict=True):
-        text = fill_some(agent.text(key), {"base": base} if name else {}) or base
-        entry[key] = as_text(fill_some(text, variables), agent.place(key))
+        text = agent.text(key) or base
+        for values in ({"base": base} if name else {}, variables):
+            if growth(text, values) > _MAX_GROWTH:
+                raise agent.wrong(key, f"at most {_MAX_GROWTH:,} characters longer with its variables filled in")
+            text = fill_some(text, values)
+        entry[key] = as_text(text, agent.place(key))
     return entry

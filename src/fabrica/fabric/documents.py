@@ -10,6 +10,7 @@ from fabrica.fabric.errors import ManifestError, choices
 from fabrica.system.files import read_text
 
 MAX_FILE_BYTES = 2**20
+MAX_ENTRIES = 500  # agents, tasks, or fabric agents in a manifest
 _MAX_EXPANDED = 8 * MAX_FILE_BYTES  # characters, counting an alias as what it stands for
 _MAX_DEPTH = 20
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -190,7 +191,14 @@ class Fields:
 
     def entries(self, key: str, kind: str) -> dict[str, "Fields"]:
         table = Fields(self.table.get(key), self.place(key), f"`{key}` of {self.label}").table
-        return {as_text(name, name): Fields(entry, name, f"the {kind} `{name}`") for name, entry in table.items()}
+        if len(table) > MAX_ENTRIES:
+            raise problem(list(table)[MAX_ENTRIES], f"there are more than {MAX_ENTRIES} {kind}s. Split them up.")
+        entries: dict[str, Fields] = {}
+        for written, entry in table.items():
+            if not (name := as_text(written, written)) or name in entries:
+                raise problem(written, f"each {kind} needs a name of its own, and `{name}` is not that.")
+            entries[name] = Fields(entry, name, f"the {kind} `{name}`")
+        return entries
 
     def warn_of_others(self, known: Collection[str], *, harmless: Collection[str] = ()) -> None:
         """Files written for a framework hold keys of its own, so an unknown key is no error."""

@@ -5,7 +5,7 @@ from fabrica.fabric.team import Team
 
 def draw_tasks(team: Team) -> list[str]:
     """An edge that a longer path implies is not drawn, but each row lists its whole context."""
-    parents = _direct_parents(team)
+    parents = team.edges()
     last_use = {parent: name for name, names in parents.items() for parent in names}
     lanes: list[str | None] = []
     pictures = []
@@ -35,13 +35,3 @@ def draw_tasks(team: Team) -> list[str]:
         context = f", with {', '.join(task.context)}" if task.context else ""
         lines += [f"{row:{width}}  {task.name} (by {task.agent}{context})", below]
     return lines[:-1]
-
-
-def _direct_parents(team: Team) -> dict[str, list[str]]:
-    ancestors: dict[str, set[str]] = {}
-    parents = {}
-    for task in team.tasks:
-        implied = set[str]().union(*(ancestors[name] for name in task.context))
-        parents[task.name] = [name for name in task.context if name not in implied]
-        ancestors[task.name] = implied | set(task.context)
-    return parents

@@ -10,6 +10,11 @@ def placeholders(template: str) -> list[str]:
     return [found[2] for found in _PLACEHOLDER.finditer(template) if found[2]]
 
 
+def growth(template: str, values: Mapping[str, str]) -> int:
+    """How many characters filling would add."""
+    return sum(len(values.get(name, "")) for name in placeholders(template))
+
+
 def fill(template: str, values: Mapping[str, str]) -> str:
     """In one pass, so that braces in a value stay text."""
     return _PLACEHOLDER.sub(lambda found: values[found[2]] if found[2] else f"{{{found[1]}}}", template)

@@ -13,10 +13,10 @@ from fabrica.core.records import to_json
 from fabrica.fabric.archetypes import PERSONA, resolve_archetype
 from fabrica.fabric.documents import Fields, as_text, located, problem
 from fabrica.fabric.errors import choices
-from fabrica.fabric.placeholders import fill, placeholders
+from fabrica.fabric.placeholders import fill, growth, placeholders
 from fabrica.fabric.runners.registry import runtime_names
 
-MAX_ENTRIES = 500  # agents, and tasks
+MAX_FILLED_CHARS = 100_000_000
 CREW_FLAGS = ("planning", "memory", "verbose")
 INPUT_ALIASES = ("spec", "component_spec")  # other names for `{input}`
 _AGENT_KEYS = (*PERSONA, "tools", "llm", "allow_delegation", "max_iter", "extends", "variables")
@@ -70,6 +70,18 @@ class Team:
         names = (name for text in self._templates() for name in placeholders(text))
         return list(dict.fromkeys("input" if name in INPUT_ALIASES else name for name in names))
 
+    def edges(self) -> dict[str, list[str]]:
+        """The tasks that each must wait for, without those that a longer path already implies."""
+        ancestors: dict[str, set[str]] = {}
+        parents = {}
+        for task in self.tasks:
+            implied: set[str] = set()
+            for name in reversed(task.context):
+                implied |= set() if name in implied else ancestors[name]
+            parents[task.name] = [name for name in task.context if name not in implied]
+            ancestors[task.name] = implied | set(task.context)
+        return parents
+
     def identifiers(self) -> dict[str, str]:
         """For each task, a name that any framework takes for a node."""
         return {task.name: re.sub(r"\W", "_", f"{task.name}_{at}") for at, task in enumerate(self.tasks, 1)}
@@ -83,6 +95,8 @@ class Team:
                 flag = "-i TEXT" if name in ("input", *INPUT_ALIASES) else f"--var {name}=TEXT"
                 fix = f"Give it with {flag} (`inputs=`), or write {{{{{name}}}}} for the braces themselves."
                 raise InputError(located(text, f"the input `{name}` is missing. {fix}"), code="missing_input")
+        if sum(growth(text, values) for text in self._templates()) > MAX_FILLED_CHARS:
+            raise InputError(f"The inputs add over {MAX_FILLED_CHARS:,} characters to the tasks. Give shorter ones.")
         used = self.inputs
         unplaced = [name for name in given if not used or (name == "input" and name not in used)]
         extra = "".join(f"\n\n{name}: {given[name]}" for name in unplaced)
@@ -117,8 +131,8 @@ def parse_team(config: Mapping[str, Any]) -> Team:
     top = Fields(config, name, f"the fabric agent `{name}`")
     agents, tasks = top.entries("agents", "agent"), top.entries("tasks", "task")
     for kind, entries in (("agents", agents), ("tasks", tasks)):
-        if not 1 <= len(entries) <= MAX_ENTRIES:
-            raise problem(name, f"{top.label} has {len(entries):,} {kind}. It needs 1 to {MAX_ENTRIES}.")
+        if not entries:
+            raise problem(name, f"{top.label} has no {kind}. Give it at least one.")
     runtimes = ["auto", *runtime_names()]
     if (preferred := top.text("preferred_framework")) and preferred.lower() not in runtimes:
         raise problem(preferred, f"there is no runtime `{preferred}`. {choices(preferred, runtimes)}")
@@ -207,8 +221,10 @@ def _model_name(entry: Fields) -> str:
         llm = Fields(table, entry.place("llm"), f"`llm` of {entry.label}")
         llm.warn_of_others(("model",), harmless=("provider", "temperature", "max_tokens"))
         name = llm.text("model")
-    else:
+    elif isinstance(table, str | None):
         name = entry.text("llm")
+    else:
+        raise entry.wrong("llm", "a model's name. Pass a model itself as `model=`")
     if not name.isprintable():
         raise entry.wrong("llm", "one line of text")
     return name

@@ -17,7 +17,7 @@ from fabrica.engine.budget import Budget
 from fabrica.fabric.run import Turn
 from fabrica.system.files import image_url
 
-_RULES = ToolRules(read_image=image_url, max_result_chars=100_000)
+_RULES = ToolRules(read_image=image_url)
 
 
 def switch_off(switches: Mapping[str, str]) -> None:

@@ -29,10 +29,10 @@ class LangGraphRunner(BaseRunner):
         async def perform(task: Task, state: _State) -> _State:
             return {"results": {task.name: await run.perform(task, state["results"])}}
 
-        graph, nodes = StateGraph(_State), run.team.identifiers()
+        graph, nodes, edges = StateGraph(_State), run.team.identifiers(), run.team.edges()
         for task in run.team.tasks:
             graph.add_node(nodes[task.name], partial(perform, task))
-            graph.add_edge([nodes[name] for name in task.context] or START, nodes[task.name])  # a list waits for all
+            graph.add_edge([nodes[name] for name in edges[task.name]] or START, nodes[task.name])  # waits for all
         await graph.compile().ainvoke({"results": {}}, {"recursion_limit": len(nodes) + 1})
 
     async def answer(self, turn: Turn, prompt: str) -> str:

@@ -38,10 +38,10 @@ class StrandsRunner(BaseRunner):
         def all_done(task: Task) -> Any:  # a node starts on any one of its edges
             return lambda state: {nodes[name] for name in task.context} <= state.results.keys()
 
-        graph, nodes = GraphBuilder(), run.team.identifiers()
+        graph, nodes, edges = GraphBuilder(), run.team.identifiers(), run.team.edges()
         for task in run.team.tasks:
             graph.add_node(TaskNode(task), nodes[task.name])
-            for name in task.context:
+            for name in edges[task.name]:
                 graph.add_edge(nodes[name], nodes[task.name], all_done(task))
         await graph.set_max_node_executions(len(nodes) + 1).build().invoke_async(str(run.team.name))
 

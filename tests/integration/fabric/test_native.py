@@ -1,0 +1,93 @@
+import asyncio
+import json
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from fabrica import Agent, fabric
+from fabrica.fabric import compose_fabric_agent
+from fabrica.testing import Fault, Reply, ScriptedModel
+from tests.fabric_support import ANNOUNCEMENT, Concurrency, Conformance, copy_example, play_example, said, solo
+from tests.support import ROOT, code_blocks, run_examples
+
+
+@pytest.mark.parametrize("runtime", ["native"])
+class TestNative(Conformance, Concurrency):
+    pass
+
+
+async def test_one_agent_serves_many_runs_at_once():
+    model = ScriptedModel(then=lambda request: Reply(request.items[0].text, delay=0.01))
+    agent = compose_fabric_agent({**solo(), "tasks": {"t": {"description": "Row {n}"}}}, model=model)
+    results = await asyncio.gather(*(agent.run({"n": n}) for n in range(20)))
+    assert [(each.output, each.usage.requests) for each in results] == [(f"Row {n}", 1) for n in range(20)]
+
+
+async def test_a_failure_cancels_the_other_tasks():
+    model = ScriptedModel(then=lambda request: Fault.usage_limit() if "bad" in said(request) else Reply("x", delay=600))
+    tasks = {name: {"description": name, "context": []} for name in ("slow", "bad")}
+    result = await compose_fabric_agent({**solo(), "tasks": tasks}, model=model).run()
+    assert (result.status, result.task_outputs) == ("quota_exhausted", {})
+
+
+def test_an_agent_inside_a_tool_counts_toward_the_usage():
+    inner = Agent(name="inner", model=ScriptedModel("42", name="small")).as_tool()
+    result = compose_fabric_agent(solo(inner), model=ScriptedModel(Reply.call("inner", task="?"), "ok")).run_sync()
+    assert {name: usage.requests for name, usage in result.usage_by_model.items()} == {"scripted": 2, "small": 1}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["run"],
+        ["run", "nope"],
+        ["run", "nope", "announce"],
+        ["run", "announce", "--framework", "nope"],
+        ["run", "--runner", "nope", "-i", "x"],
+        ["run", "announce", "-i", "x", "-f", "CHANGES.md"],
+        ["run", "announce", "--var", "x"],
+        ["run", "announce", "--auto-approve"],
+        ["info", "nope"],
+        ["list", "nope"],
+    ],
+)
+def test_bad_usage_and_unknown_names_exit_with_2(arguments, cli):
+    copy_example()
+    assert cli("fabric", *arguments).exit_code == 2
+
+
+def test_an_absent_runtime_from_the_command_line(cli, monkeypatch):
+    copy_example()
+    monkeypatch.setitem(sys.modules, "strands", None)
+    ran = cli("fabric", "run", "announce", "-i", "x", "--framework", "strands", "--json")
+    assert (ran.exit_code, json.loads(ran.stdout)["success"]) == (
+        1,
+        False,
+    ) and "pip install strands-agents" in ran.stderr
+
+
+def test_the_manual(backend, cli):
+    copy_example()
+    backend.script(then=play_example)
+    for block, name in zip(code_blocks("docs/fabric.md", "yaml")[:3], ("manifest", "agents", "tasks"), strict=True):
+        assert block.partition("\n")[2] in Path(f".fabric/{name}.yaml").read_text()
+    for line in code_blocks("docs/fabric.md", "sh")[0].splitlines()[1:]:
+        ran = cli(*shlex.split(line, comments=True)[1:])
+        assert ran.exit_code == 0
+    assert ran.stdout == f"{ANNOUNCEMENT}\n"
+    assert code_blocks("docs/fabric.md", "text")[0] in cli("fabric", "info", "announce").stdout
+    names = run_examples("docs/fabric-api.md")
+    assert names["result"].output == names["text"] == ANNOUNCEMENT
+    documented = set(re.findall(r"\w+", (ROOT / "docs/fabric-api.md").read_text()))
+    assert {*fabric.__all__, *fabric.runners.registry.__all__} <= documented
+
+
+def test_the_manuals_profile():
+    from fabrica.fabric.runners.profiles import user_profiles_file
+
+    user_profiles_file().parent.mkdir(parents=True)
+    user_profiles_file().write_text(code_blocks("docs/fabric.md", "yaml")[3])
+    assert fabric.get_cli_runner("llm").profile.stdin and fabric.get_cli_runner("codex").profile.timeout == 1200

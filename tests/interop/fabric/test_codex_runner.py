@@ -1,0 +1,50 @@
+"""The `codex` profile drives the real Codex CLI, logged in to a subscription, against the loopback backend."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.fabric_support import write_team
+from tests.support import program
+
+
+@pytest.fixture(params=["codex", "codex-oldest"])
+def codex(request, backend, home, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(program(request.param)).parent}:{os.environ['PATH']}")
+    (home / ".codex/config.toml").write_text(f"""
+model_provider = "loopback"
+chatgpt_base_url = "{backend.codex_url}"
+check_for_update_on_startup = false
+analytics.enabled = false
+features = {{ plugins = false, shell_snapshot = false, enable_request_compression = false }}
+[model_providers.loopback]
+name = "loopback"
+base_url = "{backend.openai_url}"
+requires_openai_auth = true
+stream_max_retries = 0
+request_max_retries = 0
+""")
+    return backend
+
+
+def test_a_task_that_looks_like_a_flag_is_the_prompt_and_the_sandbox_stays_on(codex, cli):
+    codex.script("From Codex.")
+    task = "--dangerously-bypass-approvals-and-sandbox"
+    ran = cli("fabric", "run", "--runner", "codex", "--model", "gpt-5.5", "-i", task, "--json")
+    result = json.loads(ran.stdout)
+    assert (result["status"], result.get("output"), result.get("runner")) == ("success", "From Codex.", "codex"), result
+    (request,) = codex.requests
+    assert (request.json["model"], request.json["input"][-1]["content"][0]["text"]) == ("gpt-5.5", task)
+    assert request.headers["authorization"].removeprefix("Bearer ") in codex.account.access_tokens
+    assert "`sandbox_mode` is `read-only`" in request.body.decode()
+
+
+def test_a_task_graph_with_writes_approved(codex, cli):
+    write_team(tasks="one:\n  description: First {input}\ntwo:\n  description: Second\n")
+    codex.script("RESULT-ONE", "RESULT-TWO")
+    ran = cli("fabric", "run", "crew", "--runner", "codex", "-m", "gpt-5.5", "-i", "thing", "--auto-approve")
+    assert ran.stdout == "RESULT-TWO\n", ran.stderr
+    first, second = (request.body.decode() for request in codex.requests)
+    assert "First thing" in first and "RESULT-ONE" in second and "`sandbox_mode` is `workspace-write`" in second
