@@ -185,7 +185,7 @@ class Chat:
         with Store() as store:
             if store.has(self._session.name):
                 flags = f" --tools {','.join(self._spec.tools)}" if self._spec.tools else ""
-                aside(f"To come back: fabrica chat --session {shlex.quote(self._name)}{flags}")
+                aside(f"To come back: fabrica chat --session {shlex.quote(self._name)}{flags}", wrap=False)
 
 
 def _new_name() -> str:

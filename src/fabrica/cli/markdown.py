@@ -65,22 +65,32 @@ class MarkdownStream:
     def _unsettled(self, blocks: list[list[Token]]) -> list[str]:
         lines: list[str] = []
         for at, block in enumerate(blocks):
-            drawn = self._draw(block)
+            skipped = 0 if at else self._code_lines_settled
+            drawn = self._code(block[0], skipped) if block[0].type == "fence" else self._prose(block)
             same_list = _is_item(block) and (_is_item(blocks[at - 1]) if at else self._ends_in_list)
-            if at == 0 and self._code_lines_settled:
-                lines += drawn[self._code_lines_settled :]
-            elif drawn:
-                lines += ["", *drawn] if (lines or self.has_settled) and not same_list else drawn
+            if drawn and (lines or self.has_settled) and not (same_list or skipped):
+                lines.append("")
+            lines += drawn
         return lines
 
-    def _draw(self, block: list[Token]) -> list[str]:
-        console = self._console
-        if block[0].type == "fence":  # left for the terminal to wrap, so that it can be copied
-            code = _highlighted(block[0].content, block[0].info.strip().partition(" ")[0])
-            return [self._line(line.render(console)) for line in code.split(allow_blank=True)] if code else []
+    def _code(self, fence: Token, skipped: int) -> list[str]:
+        """Left for the terminal to wrap, so that it can be copied."""
+        code = _highlighted(fence.content, fence.info.strip().partition(" ")[0])
+        if skipped:
+            code = code[len("\n".join(code.plain.split("\n")[:skipped])) :]  # from the end of the last settled line
+        lines = code.split(allow_blank=True)[bool(skipped) :] if code else []
+        return [self._line(line.render(self._console)) for line in lines]
+
+    def _prose(self, block: list[Token]) -> list[str]:
         markdown = _Markdown("", hyperlinks=False)
         markdown.parsed = block
-        lines = [self._line(line) for line in console.render_lines(markdown, pad=False)]
+        drawn, source = self._console.render_lines(markdown, pad=False), block[0].meta["source"]
+        # Deep nesting, too many columns or a stray `|` would lose text. Then it is shown as it was written.
+        if 2 * max(token.level for token in block) > self._console.width - 10 or (
+            block[0].tag == "table" and _letters(each.text for line in drawn for each in line) < _letters(source)
+        ):
+            return list(source)
+        lines = [self._line(line) for line in drawn]
         visible = [at for at, line in enumerate(lines) if line]
         return lines[visible[0] : visible[-1] + 1] if visible else []
 
@@ -96,7 +106,8 @@ class MarkdownStream:
 def _blocks(lines: list[str]) -> list[list[Token]]:
     """The tokens of each top-level block. Each item of a list becomes a list of its own."""
     blocks: list[list[Token]] = []
-    for token in _PARSER.parse(printable("\n".join(lines)) + "\n"):
+    lines = printable("\n".join(lines)).split("\n")
+    for token in _PARSER.parse("\n".join(lines) + "\n"):
         if token.level == 0 and token.nesting >= 0:
             blocks.append([])
         elif token.level == 1 and token.type == "list_item_open" and len(blocks[-1]) > 1:
@@ -104,7 +115,14 @@ def _blocks(lines: list[str]) -> list[list[Token]]:
             blocks[-1].append(opening.copy(type=opening.type.replace("open", "close"), nesting=-1))
             blocks.append([opening.copy(map=token.map, attrs={"start": int(token.info or 1)})])
         blocks[-1].append(token)
+    for block in blocks:
+        start, end = block[_is_item(block)].map or (0, 0)
+        block[0].meta = {"source": lines[start:end]}
     return blocks
+
+
+def _letters(texts: Iterable[str]) -> int:
+    return sum(character.isalnum() for text in texts for character in text)
 
 
 def _is_item(block: list[Token]) -> bool:

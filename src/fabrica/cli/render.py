@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from textwrap import TextWrapper
 from typing import Any
 
 from fabrica.cli.live import LiveAnswer
@@ -108,9 +109,16 @@ def ask_on_terminal(question: str, preview: str) -> bool:
         return False
 
 
-def aside(text: str, style: str = "dim") -> None:
+def aside(text: str, style: str = "dim", *, wrap: bool = True) -> None:
     """A note that is set apart from the answer, on a terminal."""
-    print(styled(printable(text), style if sys.stderr.isatty() else ""), file=sys.stderr, flush=True)
+    if not sys.stderr.isatty():
+        note(text)
+        return
+    lines = printable(text).split("\n")
+    if wrap:
+        wrapper = TextWrapper(size(sys.stderr).columns, break_long_words=False, break_on_hyphens=False)
+        lines = [wrapper.fill(line) for line in lines]
+    print(styled("\n".join(lines), style), file=sys.stderr, flush=True)
 
 
 def _show_activity(event: Event, chatty: bool) -> None:

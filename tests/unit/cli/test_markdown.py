@@ -62,5 +62,14 @@ def test_code_is_neither_wrapped_nor_padded_and_a_table_is_not_cut():
     assert "".join(whole(f"| a | b |\n|-|-|\n| {'x' * 100} | {'y' * 100} |")).count("x") == 100
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["|a|b|\n|-|-|\n|`Z|Z`|Z|", "|a" * 40 + "\n" + "|-" * 40 + "\n" + "|Z" * 40, ">" * 90 + " Z", "- " * 40 + "Z"],
+    ids=["stray bar", "wide table", "deep quote", "deep list"],
+)
+def test_what_cannot_be_laid_out_is_shown_as_written(text):
+    assert "\n".join(whole(text)) == text
+
+
 def test_an_entity_cannot_smuggle_a_control_character():
     assert all(line.isprintable() for line in whole("a&#x202e;b&#13;c&#27;[2J [x](http://a/\x1b[2J)"))
