@@ -51,3 +51,11 @@ def cli():
     return lambda *arguments, input=None: CliRunner().invoke(
         cli, [str(each) for each in arguments], input=input, catch_exceptions=False
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Nothing may be skipped in CI: {report.longrepr}"
+    return report

@@ -11,6 +11,11 @@ if TYPE_CHECKING:
         create_git_context_registered_tools,
         create_staged_git_registered_tools,
     )
+    from fabrica.bootstrap.pydantic_ai import (
+        create_codex_pydantic_ai_local_agent_runtime,
+        create_pydantic_ai_local_agent_runtime,
+        create_pydantic_ai_registered_tool_loop_runtime,
+    )
     from fabrica.bootstrap.runtime import (
         LocalAgentContextBlock,
         LocalAgentRunCommand,
@@ -53,6 +58,9 @@ else:
         {
             "fabrica.bootstrap.git": "GitContextToolOptions StagedGitToolOptions "
             "create_git_context_registered_tools create_staged_git_registered_tools",
+            "fabrica.bootstrap.pydantic_ai": "create_codex_pydantic_ai_local_agent_runtime "
+            "create_pydantic_ai_local_agent_runtime "
+            "create_pydantic_ai_registered_tool_loop_runtime",
             "fabrica.bootstrap.runtime": "LocalAgentContextBlock LocalAgentRunCommand LocalAgentRuntime "
             "SafeRuntimeMetadataValue ToolAwareModel ToolAwareModelResponse "
             "ToolLoopLimits create_codex_local_agent_runtime "
@@ -101,8 +109,11 @@ __all__ = [
     "ToolDefinition",
     "ToolLoopLimits",
     "create_codex_local_agent_runtime",
+    "create_codex_pydantic_ai_local_agent_runtime",
     "create_git_context_registered_tools",
     "create_model_driven_skill_runtime",
+    "create_pydantic_ai_local_agent_runtime",
+    "create_pydantic_ai_registered_tool_loop_runtime",
     "create_registered_tool_loop_runtime",
     "create_skill_context_augmented_local_agent_command",
     "create_skill_script_executor",

@@ -1,0 +1,85 @@
+# Needs only Python, make and git. uv is installed under .tools if it is missing.
+VENV ?= .venv
+PYTHON ?=
+UV = scripts/uv
+INPUTS = pyproject.toml $(wildcard constraints/*.txt)
+EXTRAS = local,mcp,pydantic-ai,langgraph,strands,vendor,temporal,otel
+LIVE = FABRICA_RUN_LIVE_CODEX_TESTS=1 $(VENV)/bin/pytest -m live_codex tests/live
+
+# The prompt travels in the environment, unexpanded, so that quotes and dollar signs stay text.
+unexport PROMPT
+export RUN_PROMPT := $(or $(value PROMPT),Reply with the single word: pong)
+
+.PHONY: help run commit test check test-interop test-wheel soak bench constraints
+.PHONY: deps-tree deps-outdated deps-audit test-live-codex test-live-runtime run-live-cli
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-18s %s\n", $$1, $$2}'
+
+run: $(VENV)/.installed ## Answer PROMPT="..." on Codex, or on the embedded model if you are not logged in
+	@scripts/first-run $(VENV) "$$RUN_PROMPT"
+
+commit: $(VENV)/.installed ## Write a message for the staged change, ask, and commit
+	@$(VENV)/bin/fabrica commit
+
+test: $(VENV)/.installed ## The offline test suite
+	$(VENV)/bin/pytest -q -n auto --maxprocesses 8
+
+check: .venv-interop/.installed ## Format, lint, types and import rules
+	.venv-interop/bin/ruff format --check .
+	.venv-interop/bin/ruff check .
+	.venv-interop/bin/mypy
+	.venv-interop/bin/lint-imports
+
+test-interop: .venv-interop/.installed .venv-crewai/.installed .tools/.installed ## Real frameworks, Codex CLI, MCP, Temporal (Linux)
+	scripts/isolated .venv-interop/bin/python -m pytest -q -n 2 --dist loadfile tests/interop -m "not crewai"
+	scripts/isolated .venv-crewai/bin/python -m pytest -q tests/interop -m crewai
+
+test-wheel: ## Install the wheel and a git URL outside the checkout, and use them
+	scripts/check-install
+
+soak: .venv-interop/.installed .tools/.installed ## Heavy checks: kills, gigabytes, fuzzing (Linux)
+	scripts/isolated .venv-interop/bin/python -m pytest -q -s --timeout 3600 tests/soak
+
+bench: $(VENV)/.installed .tools/.installed ## Fabrica beside four frameworks (Linux)
+	benchmarks/run $(SCENARIOS)
+
+constraints: ## Pin the newest versions that work together
+	scripts/pin $(EXTRAS)
+
+deps-tree: $(VENV)/.installed ## The installed dependency tree
+	$(UV) pip tree --python $(VENV) --package fabrica-agents
+
+deps-outdated: $(VENV)/.installed ## Direct dependencies that have newer versions
+	$(UV) pip tree --python $(VENV) --package fabrica-agents --depth 1 --outdated
+
+deps-audit: ## Known vulnerabilities in the pinned versions
+	$(UV) tool run pip-audit --disable-pip --no-deps -r constraints/main.txt
+
+test-live-codex: $(VENV)/.installed ## Opt-in: the transport against the real backend, with your login
+	$(LIVE) -s -k transport
+
+test-live-runtime: $(VENV)/.installed ## Opt-in: the runtime against the real backend, with your login
+	$(LIVE) -s -k runtime
+
+run-live-cli: $(VENV)/.installed ## Opt-in: PROMPT="..." on the real backend, with no fallback
+	@$(VENV)/bin/fabrica run --provider codex --prompt "$$RUN_PROMPT" </dev/null
+
+# $(call install,CONSTRAINTS,WHAT)
+install = @echo "Installing into $(@D) ..." >&2; \
+	{ [ -x $(@D)/bin/python ] || $(UV) venv -q $(if $(PYTHON),--python $(PYTHON)) $(@D); } && \
+	$(UV) pip install -q --python $(@D) -c constraints/$(1).txt $(2) && touch $@
+
+$(VENV)/.installed: $(INPUTS)
+	$(call install,main,-e . --group test)
+
+.venv-interop/.installed: $(INPUTS)
+	$(call install,main,--compile-bytecode -e '.[$(EXTRAS)]' --group interop --group lint)
+
+CREWAI = '.[crewai,mcp]'
+.venv-crewai/.installed: $(INPUTS)
+	$(call install,crewai,--compile-bytecode -e $(CREWAI) --group test)
+
+.tools/.installed: scripts/install-tools .venv-interop/.installed
+	scripts/install-tools
+	@touch $@

@@ -1,1 +1,0 @@
-from fabrica.core.toolbox import *  # noqa: F403

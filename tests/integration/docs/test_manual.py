@@ -1,0 +1,105 @@
+"""The manual tells the truth: its examples run, its links lead somewhere, and it covers the public names."""
+
+import importlib
+import io
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from fabrica.system.settings import KEYS, load_settings
+from tests.improviser import ANSWER, improvise
+from tests.support import ROOT, code_blocks, run_examples
+
+PAGES = sorted(
+    [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/README.md"), *ROOT.glob("packages/*/*.md")]
+)
+PUBLIC = [
+    "",
+    ".models",
+    ".testing",
+    ".bootstrap",
+    ".tools",
+    ".skills",
+    ".sessions",
+    ".commit",
+    ".batch",
+    ".fabric",
+    ".router",
+]
+
+
+@pytest.fixture
+def improvising(backend):
+    Path("before.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    yield backend.script(then=improvise)
+    assert backend.refusals == []
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("README.md", ANSWER),
+        ("README.ko.md", ANSWER),
+        ("docs/agents.md", "result_text='Cancelled.\\n{\"refund\": 12.5}'"),
+        ("docs/api.ko.md", ANSWER * 2),
+        ("docs/models.md", "plus 5-hour 12.0 300"),
+        ("docs/testing.md", ""),  # its examples assert
+    ],
+)
+def test_a_pages_python_runs(improvising, capsys, page, printed):
+    run_examples(page)
+    assert printed in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("line", "".join(code_blocks("docs/run.md", "sh")).splitlines())
+def test_the_commands_on_the_run_page_work(improvising, cli, line):
+    piped, _, command = line.rpartition("| ")
+    result = cli(*shlex.split(command)[1:], input=piped)
+    assert (result.exit_code, bool(result.stdout)) == (0, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "requests", "printed"),
+    [
+        ("quickstart", 2, f"[days_in_stock ok]\n{ANSWER}"),
+        ("vision", 1, "shows_an_error=True"),
+        ("data_workflow", 2, '"best_region"'),
+        ("incident_response", 5, "Allow roll_back"),
+        ("reasoning", 3, "2. roads_from("),
+    ],
+)
+def test_an_example_runs(improvising, capsys, monkeypatch, name, requests, printed):
+    monkeypatch.setattr("sys.argv", [name, "before.png"])
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+    runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
+    assert printed in capsys.readouterr().out and len(improvising.requests) == requests
+    assert not any("Error" in str(request.tool_outputs) for request in improvising.requests)
+
+
+def test_the_settings_page_is_complete_and_its_example_loads():
+    Path(".fabrica.toml").write_text(code_blocks("docs/settings.md", "toml")[0])
+    assert load_settings().exclude == ("fixtures/customers/", "*.dump")
+    assert re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text()) == list(KEYS)
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor and target.exists() else []
+            if not target.exists() or (
+                anchor and anchor not in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            ):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_every_public_name_exists_and_is_documented(package):
+    module = importlib.import_module(f"fabrica{package}")
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
+    assert [name for name in module.__all__ if name not in words or not hasattr(module, name)] == []
