@@ -13,6 +13,7 @@ from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.system.files import read_text
 from fabrica.system.process import child_environment
 
+StrPath = str | os.PathLike[str]
 _MAX_FILE_BYTES = 16 * 2**20  # some clients keep their whole state in the same file
 _FIELDS = {
     **{name: name for name in ("command", "args", "env", "cwd", "url", "headers")},
@@ -30,10 +31,10 @@ _EXAMPLE = '{"mcpServers": {"name": {"command": "program", "args": []}}}'
 class McpServer:
     """A program that speaks MCP over stdio (`command`), or a streamable HTTP endpoint (`url`). Times are in seconds."""
 
-    command: str | None = None
-    args: Sequence[str] = field(default=(), repr=False)  # like the other hidden fields, it may hold a key
+    command: StrPath | None = None
+    args: Sequence[StrPath] = field(default=(), repr=False)  # like the other hidden fields, it may hold a key
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    cwd: str | os.PathLike[str] | None = None
+    cwd: StrPath | None = None
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     startup_timeout: float = 60.0
@@ -42,10 +43,10 @@ class McpServer:
     def __post_init__(self) -> None:
         checks = {
             "give either `command` or `url`": bool(self.command) != bool(self.url),
-            "`command` must be the name of a program": self.command is None or _is_text(self.command),
-            "`args` must be a list of strings": isinstance(self.args, list | tuple) and all(map(_is_text, self.args)),
+            "`command` must be the name of a program": self.command is None or _is_path(self.command),
+            "`args` must be a list of strings": isinstance(self.args, list | tuple) and all(map(_is_path, self.args)),
             "`env` must map names to strings": _maps(self.env, r"[^=\0]+", r"[^\0]*"),
-            "`cwd` must be a path": self.cwd is None or isinstance(self.cwd, os.PathLike) or _is_text(self.cwd),
+            "`cwd` must be a path": self.cwd is None or _is_path(self.cwd),
             "`url` must start with http:// or https://": not self.url or _is_text(self.url, r"(?i)https?://[^\s/]\S*"),
             "`headers` must map names to one line of ASCII": _maps(self.headers, r"(?a)[\w.-]+", r"[ -~]*"),
             "a timeout must be a number of seconds above 0": all(
@@ -56,7 +57,7 @@ class McpServer:
             raise InputError(f"Not a valid MCP server: {problem}.")
 
 
-def load_mcp_config(path: str | os.PathLike[str]) -> dict[str, McpServer]:
+def load_mcp_config(path: StrPath) -> dict[str, McpServer]:
     """The enabled servers of a file, by name. `${NAME}` and `${NAME:-default}` are filled from the environment."""
     text = read_text(path, max_bytes=_MAX_FILE_BYTES)
     try:
@@ -125,6 +126,10 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _is_text(value: object, pattern: str = r"[^\0]*") -> bool:
     return isinstance(value, str) and re.fullmatch(pattern, value) is not None
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, os.PathLike) or _is_text(value)
 
 
 def _maps(table: object, names: str, values: str) -> bool:

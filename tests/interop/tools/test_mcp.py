@@ -82,7 +82,7 @@ def http_server():
 async def test_server_everything_through_an_agent(monkeypatch):
     monkeypatch.setenv("FABRICA_API_KEY", "canary")
     echo, total, image, wrong, weather, links, env = await results(
-        [McpTools({"all": McpServer(program("mcp-server-everything"), env=MARK)})],
+        [McpTools({"all": McpServer(Path(program("mcp-server-everything")), env=MARK)})],
         ("mcp__all__echo", {"message": "grüß 你好"}),
         ("mcp__all__get-sum", {"a": 3, "b": 9}),
         ("mcp__all__get-tiny-image", {}),
@@ -102,7 +102,7 @@ async def test_server_everything_through_an_agent(monkeypatch):
 
 
 def test_the_command_line(backend):
-    config = {"mcpServers": {"all": {"command": program("mcp-server-everything"), "env": MARK}}}
+    config = {"mcpServers": {"all": {"command": str(program("mcp-server-everything")), "env": MARK}}}
     Path("mcp.json").write_text(json.dumps(config))
     backend.script(Reply(calls=[("mcp__all__get-sum", {"a": 3, "b": 9}), ("mcp__all__get-tiny-image", {})]), "12")
     done = fabrica("run", "--mcp-config", "mcp.json", "3 + 9?")
