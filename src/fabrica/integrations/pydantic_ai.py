@@ -8,7 +8,7 @@ from typing import Any
 
 from fabrica.core.errors import ModelError
 from fabrica.core.images import data_url
-from fabrica.core.messages import ToolCallRequest
+from fabrica.core.messages import ToolCallRequest, ToolCallResult
 from fabrica.core.ports import Model
 from fabrica.core.tools import ToolDefinition
 from fabrica.integrations.bridge import Answer, Bridge
@@ -26,7 +26,7 @@ except ImportError:
     require_extra("pydantic-ai", "fabrica.integrations.pydantic_ai")
     raise
 
-__all__ = ["FabricaModel"]
+__all__ = ["FabricaModel", "PydanticAICompletionRequest", "PydanticAIToolAwareTurnRequest"]
 _PROVIDER = "fabrica"  # also the memo's key in a response's `provider_details`
 _PROFILE = ModelProfile(
     supports_json_schema_output=True,
@@ -45,6 +45,26 @@ _ERRORS: dict[str, type[exceptions.ModelAPIError]] = {
     "rate_limited": exceptions.ModelRateLimitError,
     "server_error": exceptions.ModelServerError,
 }
+
+
+@dataclass(frozen=True)
+class PydanticAICompletionRequest:
+    """For the `completion` of `create_pydantic_ai_local_agent_runtime`. `prompt` is all of `messages`, joined."""
+
+    prompt: str
+    model_hint: str | None = None
+    messages: tuple[str, ...] = ()  # the command's context, if it has any, and its prompt
+
+
+@dataclass(frozen=True)
+class PydanticAIToolAwareTurnRequest:
+    """For the `turn_runner` of `create_pydantic_ai_registered_tool_loop_runtime`."""
+
+    prompt: str
+    model_hint: str | None = None
+    available_tools: tuple[ToolDefinition, ...] = ()
+    tool_results: tuple[ToolCallResult, ...] = ()
+    messages: tuple[pai.ModelMessage, ...] = ()
 
 
 class FabricaModel(models.Model):
@@ -185,11 +205,14 @@ def _add_request(prompt: Prompt, request: pai.ModelRequest) -> None:
 
 
 def _add_response(prompt: Prompt, response: pai.ModelResponse) -> None:
-    calls = [
+    prompt.add_reply(response.text or "", calls_in(response), (response.provider_details or {}).get(_PROVIDER))
+
+
+def calls_in(response: pai.ModelResponse) -> list[ToolCallRequest]:
+    return [
         ToolCallRequest.from_json(call.tool_call_id, call.tool_name, call.args_as_json_str())
         for call in response.tool_calls
     ]
-    prompt.add_reply(response.text or "", calls, (response.provider_details or {}).get(_PROVIDER))
 
 
 def _content(parts: Sequence[pai.UserContent]) -> Content:

@@ -102,7 +102,8 @@ class _Wire(ChatModel):
             name,
             base_url=server.url,  # llama.cpp serves the API at its root too, beside `props`
             api_key=server.key,
-            extra_body={"max_tokens": max(256, window // 4)},
+            # The starter model is there to prove an installation, so it gives the same answer each time.
+            extra_body={"max_tokens": max(256, window // 4)} | ({"seed": 1} if name == DEFAULT_MODEL else {}),
             idle_timeout=3600,  # a long prompt on a CPU is silent for minutes
             max_retries=0,
         )
@@ -116,7 +117,7 @@ class _Wire(ChatModel):
                 if isinstance(event, TextDelta):
                     tail = (tail + event.text)[-_LOOP_CHARS:]
                     if len(tail) == _LOOP_CHARS and tail[_LONGEST_LOOP:] in tail[:-1]:
-                        message = "The model was stopped: it kept repeating itself. Try again, or use a larger model."
+                        message = "The model was stopped: it kept repeating itself. Reword, or use a larger model."
                         raise ModelError(message, code="incomplete")
                 yield event
 

@@ -1,0 +1,142 @@
+"""Fetching, converting and serving, with a model small enough to do it many times."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from fabrica import Agent
+from fabrica.models import LocalModel
+from fabrica.models.local.hub import Repository
+from fabrica.models.local.server import server_for
+from tests.support import FABRICA, fabrica, wait_until
+
+pytest.importorskip("xllamacpp")
+
+from fabrica.models.local.convert import Conversion
+from tests.interop.models import tiny_llama
+
+ASK = ("run", "--provider", "local", "--output-schema", "schema.json", "Hi.", "--model")
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    Path("schema.json").write_text('{"const": "ok"}')
+    with tiny_llama.Hub() as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        yield hub
+        hub.flowing.set()
+        hub.shutdown()
+
+
+def converted(weights=tiny_llama.WEIGHTS, **config):
+    files = tiny_llama.repository(weights, **config)
+    shards = [Path(name) for name in files if name.endswith(".safetensors")]
+    for shard in shards:
+        shard.write_bytes(files.pop(shard.name))
+    Conversion({name: data.decode() for name, data in files.items()}).write(shards, Path("tiny.gguf"))
+    return Path("tiny.gguf")
+
+
+def start(*arguments):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*FABRICA, *arguments], text=True, **pipes)
+
+
+def test_llama_cpp_computes_what_the_original_weights_do_and_wants_its_key():
+    server, tokens = server_for(converted(), 512), list(range(5, 200, 3))
+    body = json.dumps({"prompt": tokens, "n_predict": 1, "n_probs": 10, "temperature": 0, "grammar": 'root ::= "a"'})
+    request = urllib.request.Request(f"{server.url}/completion", body.encode())
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        urllib.request.urlopen(request)
+    request.add_header("authorization", f"Bearer {server.key}")
+    with urllib.request.urlopen(request) as reply:
+        likeliest = json.load(reply)["completion_probabilities"][0]["top_logprobs"]
+    expected = tiny_llama.log_probabilities(tokens)
+    assert [each["logprob"] for each in likeliest] == pytest.approx(
+        [expected[each["id"]] for each in likeliest], abs=0.15
+    )
+    assert len(likeliest) == 10
+
+
+def test_after_an_interrupted_download_two_runs_share_one_and_the_next_needs_none(hub, monkeypatch):
+    for ending, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
+        hub.flowing.clear()
+        run = start(*ASK, "tiny/llama")
+        wait_until(lambda: hub.downloads)
+        run.send_signal(ending)
+        assert "Traceback" not in run.communicate(timeout=20)[1]
+        assert (run.returncode, Repository("tiny/llama").cached()) == (status, None)
+        hub.downloads.clear()
+    half_built = Repository("tiny/llama").folder.with_name(".default.partial") / "built/model.gguf"
+    half_built.write_bytes(b"GGUF")  # as a killed conversion leaves it
+    hub.flowing.set()
+    outputs = [run.communicate(timeout=100) for run in [start(*ASK, "tiny/llama") for _ in range(2)]]
+    assert [stdout for stdout, _ in outputs] == ['"ok"\n'] * 2
+    assert sorted("Converting" in stderr for _, stderr in outputs) == [False, True]
+    assert (len(hub.downloads), half_built.parents[1].exists()) == (2, False)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    again = fabrica(*ASK, "tiny/llama")
+    assert (again.stdout, again.stderr) == ('"ok"\n', "")
+
+
+def test_a_gguf_repository_gives_the_file_asked_for(hub):
+    model = converted().read_bytes()
+    hub.files = {"t-F16.gguf": model, "t-Q4_K_M.gguf": model, "mmproj-Q4_K_M.gguf": b"x", "t-BF16.gguf": b"x"}
+    assert [fabrica(*ASK, name).stdout for name in ("tiny/llama", "tiny/llama:f16")] == ['"ok"\n'] * 2
+    assert hub.downloads == ["t-Q4_K_M.gguf", "t-F16.gguf"]
+    assert "t-BF16.gguf, t-F16.gguf, t-Q4_K_M.gguf" in fabrica(*ASK, "tiny/llama:Q2_K").stderr
+
+
+def test_a_repository_is_judged_before_its_weights_are_fetched(hub):
+    hub.files = tiny_llama.repository(model_type="mamba", max_position_embeddings=2048)
+    code = "from fabrica.models import LocalModel; assert LocalModel('tiny/llama').context_window == 2048"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert "cannot convert the architecture 'mamba'" in fabrica(*ASK, "tiny/llama").stderr
+    assert "does not serve tiny/other" in fabrica(*ASK, "tiny/other").stderr
+    assert not hub.downloads
+
+
+def test_a_bad_file_is_explained(capfd):
+    Path("cut.gguf").write_bytes(converted().read_bytes()[:-5000])
+    Path("page.gguf").write_text("<html>")
+    capfd.readouterr()
+    problems = {"cut.gguf": "cannot load", "page.gguf": "not a language model", "gpt-6": "neither a GGUF file"}
+    for name, problem in problems.items():
+        result = Agent(model=LocalModel(name)).run_sync("Hi.")
+        assert result.status == "invalid_model"
+        assert problem in result.error
+    assert capfd.readouterr() == ("", "")
+
+
+def test_rambling_and_overflow_are_bounded_and_a_dead_server_is_replaced():
+    path = converted(tiny_llama.parrot())
+    assert "repeating itself" in Agent(model=LocalModel(path)).run_sync("Hi.").error
+    small = Agent(model=LocalModel(path, context_window=1024))
+    assert "stopped early" in small.run_sync("Hi.").error
+    process = server_for(path, 1024).process
+    process.kill()
+    process.wait()
+    assert small.run_sync("xy " * 1000).status == "context_length_exceeded"
+
+
+def test_the_server_ends_with_a_program_that_is_killed():
+    code = f"""
+import os, pathlib
+from fabrica.models.local.server import server_for
+print(server_for(pathlib.Path({str(converted())!r}), 512).process.pid, flush=True)
+os.kill(os.getpid(), 9)"""
+    child = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).stdout)
+
+    def has_ended():
+        state = subprocess.run(["ps", "-o", "stat=", "-p", str(child)], capture_output=True, check=False).stdout
+        return state.strip()[:1] in (b"", b"Z")
+
+    wait_until(has_ended)

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.gguf_support import check_damaged_heads
+
+
+@pytest.mark.timeout(1200)
+def test_damaged_heads(tmp_path):
+    check_damaged_heads(tmp_path / "model.gguf", 300_000)
