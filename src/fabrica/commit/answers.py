@@ -33,15 +33,30 @@ class Draft(_Reasons):
 
 
 class ConventionalDraft(_Reasons):
-    type: conventions.CommitType  # a small model can pick from a list even where it cannot keep to a format
+    type: conventions.CommitType
     message: str
 
     @model_validator(mode="after")
     def _conventional(self) -> Self:
-        self.message = _usable(conventions.from_model(self.message, self.type))
+        self.message = _usable(self._mended())
         if problems := list(conventions.problems(self.message)):
             raise ValueError("; ".join(problems))
         return self
+
+    def _mended(self) -> str:
+        return conventions.from_model(self.message, self.type)
+
+
+class BriefEvidence(Evidence):
+    """A very small model goes on for as long as the schema lets it."""
+
+    evidence: Annotated[list[Finding], Field(min_length=1, max_length=3)]
+
+
+class BriefDraft(BriefEvidence, ConventionalDraft):
+    def _mended(self) -> str:
+        message = super()._mended()
+        return conventions.as_subject(message, self.type) if any(conventions.problems(message)) else message
 
 
 def _usable(message: str) -> str:

@@ -15,6 +15,7 @@ MAX_SUBJECT_CHARS = 72
 CommitType = Literal["feat", "fix", "perf", "refactor", "style", "docs", "test", "build", "ci", "revert", "chore"]
 _TYPES = "|".join(get_args(CommitType))
 _SUBJECT = re.compile(rf"(?:{_TYPES})(?:\([^()\s][^()\n]{{0,70}}\))?(?P<breaking>!)?: \S")
+_SUBJECT_START = re.compile(rf"(?i)\A(?:{_TYPES})(?:\([^()\n]*\))?!?:\s*")
 _ANY_PREFIX = re.compile(r"[\w-]+(?:\([^()\n]*\))?!?:")
 _FOOTER = re.compile(r"BREAKING[ -]CHANGE: \S")
 
@@ -38,6 +39,18 @@ def from_model(message: str, commit_type: str | None = None) -> str:
     """Mend what needs no second call: a code fence, and a type that the model chose but left out of the subject."""
     message = tidied(unfenced(message))
     return f"{commit_type}: {message}" if commit_type and message and not _ANY_PREFIX.match(message) else message
+
+
+def as_subject(message: str, commit_type: str) -> str:
+    """The first sentence as a valid subject, for a model too small to mend its own answer."""
+    words = re.split(r"\n|\.\s", _SUBJECT_START.sub("", message), maxsplit=1)[0].rstrip(". ")
+    if words[1:2].islower():
+        words = words[0].lower() + words[1:]
+    subject = f"{commit_type}: {' '.join(words.split())}"
+    if len(subject) > MAX_SUBJECT_CHARS:
+        end = subject.rfind(" ", MAX_SUBJECT_CHARS // 2, MAX_SUBJECT_CHARS + 1)
+        subject = subject[: end if end > 0 else MAX_SUBJECT_CHARS].rstrip(",;: ")
+    return subject
 
 
 def problems(message: str) -> Iterator[str]:

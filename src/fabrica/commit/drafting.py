@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from fabrica.agent import Agent
 from fabrica.commit import prompts
-from fabrica.commit.answers import ConventionalDraft, Draft, Evidence
+from fabrica.commit.answers import BriefDraft, BriefEvidence, ConventionalDraft, Draft, Evidence
 from fabrica.commit.errors import CommitError
 from fabrica.commit.plan import CommitPlan, Request
 from fabrica.core.events import RetryEvent, UsageEvent, result_of
@@ -25,6 +25,11 @@ MAX_EVIDENCE_CHARS = 50_000
 _CALLS_AT_ONCE = 10
 AnswerT = TypeVar("AnswerT", bound=Evidence)
 Progress = Callable[[int, int], None]  # calls done, and calls planned
+_DRAFTS: dict[str, type[Draft | ConventionalDraft]] = {
+    "conventional": ConventionalDraft,
+    "brief": BriefDraft,
+    "free": Draft,
+}
 _log = logging.getLogger("fabrica")
 
 
@@ -46,15 +51,15 @@ class Drafting:
         if plan.synthesis:
             prompt = prompts.from_evidence(plan.overview, await self._evidence(), plan.background)
             request = Request(plan.synthesis.instructions, prompt)
-        if plan.conventional:
-            return await self._ask(request, ConventionalDraft, "Writing the message")
-        return await self._ask(request, Draft, "Writing the message")
+        return await self._ask(request, _DRAFTS[plan.style], "Writing the message")
 
     async def _evidence(self) -> list[str]:
         plan, count = self._plan, len(self._plan.requests)
         names = plan.files if plan.per_file else [f"part {number + 1} of {count}" for number in range(count)]
         tasks = [
-            asyncio.create_task(self._ask(request, Evidence, f"The analysis of {name}"))
+            asyncio.create_task(
+                self._ask(request, BriefEvidence if plan.style == "brief" else Evidence, f"The analysis of {name}")
+            )
             for request, name in zip(plan.requests, names, strict=True)
         ]
         try:

@@ -25,6 +25,7 @@ MAX_HINT_CHARS = 20_000
 _CHARS_PER_TOKEN = 2  # a diff is dense, and small models have small vocabularies
 _ANSWER_TOKENS = 4000  # room for the answer and its repair
 LEAST_BUDGET = 500
+_SMALL_WINDOW = 8192  # tokens; the mark of a model that can manage a subject, but not a skill
 _HISTORY_SUBJECTS = 15
 _log = logging.getLogger("fabrica")
 
@@ -72,7 +73,7 @@ class CommitPlan:
     synthesis: Request | None = field(repr=False)  # as it stands before the evidence is in
     max_calls: int = field(repr=False)
     budget: int = field(repr=False)
-    conventional: bool = field(repr=False)
+    style: Literal["conventional", "brief", "free"] = field(repr=False)
     per_file: bool = field(repr=False)
     overview: str = field(repr=False)
     background: str = field(repr=False)
@@ -103,7 +104,8 @@ def make_plan(
             code="too_many_files",
         )
     skill = commit_skill(options.skill, options.skill_roots, repository.folder)
-    instructions = prompts.writing_instructions(skill.body)
+    brief = skill.folder is None and context_window <= _SMALL_WINDOW
+    instructions = prompts.WRITE_BRIEFLY if brief else prompts.writing_instructions(skill.body)
     background = _background(repository, options, snapshot)
     budget = min(max_chars, _room(context_window, len(instructions) + len(background)))
     packing = one_per_file(changes, budget) if per_file else pack(changes, budget, max_batches)
@@ -129,7 +131,7 @@ def make_plan(
         synthesis=synthesis,
         max_calls=options.max_calls or (2 * len(changes) + 2 if per_file else MAX_CALLS),
         budget=budget,
-        conventional=skill.folder is None,
+        style="brief" if brief else "free" if skill.folder else "conventional",
         per_file=per_file,
         overview=overview,
         background=background,

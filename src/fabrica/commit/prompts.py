@@ -9,12 +9,20 @@ _GROUND_RULES = (
 ANALYSE = (
     "You read one part of a staged git change for someone who will write its commit message without seeing it. "
     "Report as evidence what is different now: behaviour, public names, and anything that breaks existing use. "
-    f"Put files that serve one purpose into one finding, and be brief. {_GROUND_RULES}"
+    f"Put files that serve one purpose into one finding, and be brief. {_GROUND_RULES} "
+    'Answer in JSON: {"evidence": [{"files": "...", "change": "..."}]}'
 )
 _WRITE = (
-    "You write the commit message for a staged git change. First note the evidence: what is different now. Then give "
-    "a one-sentence summary, a one-sentence rationale for the message you chose, and the message itself as plain text. "
+    "You write the commit message for a staged git change. Answer in JSON. First note the evidence: "
+    "what is different now. Then give a one-sentence summary, a one-sentence rationale for the message you chose, "
+    "and the whole message as plain text. "
     f"{_GROUND_RULES}\n\nThe message follows this skill:\n\n"
+)
+# A very small model loses its way in a skill, and copies any example.
+WRITE_BRIEFLY = (
+    "You write a short commit message for a git diff. Lines with + were added, and lines with - were removed. "
+    "Answer in JSON, and keep every field to a few plain words. "
+    "The type is feat for a new feature, fix for a corrected bug, docs for documentation, test for tests, else chore."
 )
 
 

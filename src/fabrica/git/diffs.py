@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from fabrica.git.changes import Change
 from fabrica.git.patch_reader import PatchReader
@@ -65,9 +66,9 @@ class Diffs:
         return self.per_file > 0 and self.only(change) and not self._is_secret(change)
 
     def _is_secret(self, change: Change) -> bool:
-        """Under its old name or its new one, and seen from the root or from the folder whose settings were read."""
-        paths = {change.path, change.old_path}
-        paths |= {path.removeprefix(self.repository.prefix) for path in paths}
+        """Under its old name or its new one, and seen from each folder whose settings were read."""
+        prefixes = list(accumulate((f"{part}/" for part in self.repository.prefix.split("/")[:-1]), initial=""))
+        paths = {path.removeprefix(prefix) for path in (change.path, change.old_path) for prefix in prefixes}
         return any(is_secret_file(path, self.exclude) for path in paths)
 
     def _mark_oversized(self, binaries: Sequence[Change]) -> None:

@@ -114,7 +114,8 @@ def _rules() -> list[tuple[re.Pattern[str], Callable[[re.Match[str]], bool]]]:
         (
             r"(?=[pPsStTaA])(?i:passw(?:or)?d|passphrase|secret|token|(?:api|access|account|private|secret)[_-]?key)"
             r"(?i:_base)?[\"']?\]?(?:: ?str)?[ \t]{0,20}(?::=|=>|[:=])[ \t]{0,20}[\"'`]?"
-            r"((?<=[\"'`])[^\s\"'`]{8,500}+(?=[\"'`])|[^\s\"'`()\[\]<>,;&]{8,500}+(?=[\s;&\"']|\Z))",
+            r"((?<=[\"'`])[^\s\"'`]{8,500}+(?=[\"'`])"
+            r"|(?<![\"'`])[^\s\"'`()\[\]<>,;&]{8,500}+(?=[\s;&\"']|\Z))",
             _is_assigned_secret,
         ),
     ]

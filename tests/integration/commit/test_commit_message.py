@@ -174,3 +174,17 @@ def test_the_manuals_example(repo):
     repo.stage()
     run_examples("docs/commits.md")
     assert repo.last_message().startswith(MESSAGE)
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ("Modified: README.md", "feat: modified: README.md"),
+        ("FIX: API greets.\nAlso more", "feat: API greets"),
+        ("greet " * 20, "feat:" + " greet" * 11),
+        (MESSAGE, MESSAGE),
+    ],
+)
+def test_a_very_small_model_gets_its_answer_cut_to_a_subject(repo, answer, message):
+    repo.stage()
+    assert CommitWorkflow(model=ScriptedModel(draft(answer), context_window=8192)).propose_sync().message == message

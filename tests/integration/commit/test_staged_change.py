@@ -107,7 +107,7 @@ def test_secrets_stay_home(repo, cli, backend):
     os.unlink("old.pem")
     hidden = dict.fromkeys([".env", "a.csv", "sub/data/raw/x"], "hidden\n")
     repo.stage({**hidden, "renamed.txt": lines(31, "hidden"), "app.py": f"key = '{TOKEN}'\n"})
-    os.chdir("sub")
+    os.chdir("sub/data")
     result = cli("commit-message", "--json")
     body = backend.requests[0].body.decode()
     assert "hidden" not in body and TOKEN not in body and "added: .env (+1 -0, content withheld)" in body

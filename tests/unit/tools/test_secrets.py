@@ -75,6 +75,7 @@ def test_ordinary_code_is_left_alone():
         api_key = os.environ["API_KEY"]
         secret: ${{{{ secrets.DEPLOY_KEY_2 }}}}
         PASSWORD_FIELD = "new_password"
+        BAD_PASSWORD: "Incorrect name or password"
         max_token = 100000000
         token = response2.access_token
         url = f"https://user:{{password}}@host"
