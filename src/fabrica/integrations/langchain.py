@@ -118,7 +118,7 @@ class FabricaChatModel(BaseChatModel):
     ) -> AsyncGenerator[ChatGenerationChunk, None]:
         async with aclosing(self._bridge.stream(self._prompt(messages, stop, kwargs))) as events:
             async for event in events:
-                chunk = lc.AIMessageChunk(event) if isinstance(event, str) else _last_chunk(event)
+                chunk = lc.AIMessageChunk(content=event) if isinstance(event, str) else _last_chunk(event)
                 yield ChatGenerationChunk(message=chunk)
 
     def _prompt(self, messages: list[lc.BaseMessage], stop: list[str] | None, options: Mapping[str, Any]) -> Prompt:
@@ -211,7 +211,7 @@ def _last_chunk(answer: Answer) -> lc.AIMessageChunk:
         lc.ToolCallChunk(id=call.call_id, name=call.tool_name, args=call.arguments_json, index=index)
         for index, call in enumerate(answer.response.tool_calls)
     ]
-    return lc.AIMessageChunk("", tool_call_chunks=calls, chunk_position="last", **_details(answer))
+    return lc.AIMessageChunk(content="", tool_call_chunks=calls, chunk_position="last", **_details(answer))
 
 
 def _details(answer: Answer) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class Prompt:
         items: list[Item] = []
         for kind, fields in _entries(memo):
             if kind == "reasoning":
-                items.append(Reasoning(**fields | {"summary": tuple(fields["summary"])}))
+                items.append(replace(Reasoning(**fields), summary=tuple(fields["summary"])))
             elif kind == "commentary":
                 items.append(AssistantMessage(**fields))
             elif kind == "text" and text:

@@ -12,7 +12,7 @@ from typing import Any
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Quantization
-from huggingface_hub.utils import tqdm
+from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
 
 from fabrica.models.local.vocabulary import Vocabulary

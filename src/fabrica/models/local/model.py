@@ -103,7 +103,7 @@ class _Wire(ChatModel):
             base_url=server.url,  # llama.cpp serves the API at its root too, beside `props`
             api_key=server.key,
             # The starter model is there to prove an installation, so it gives the same answer each time.
-            extra_body={"max_tokens": max(256, window // 4)} | ({"seed": 1} if name == DEFAULT_MODEL else {}),
+            extra_body={"max_tokens": max(256, window // 4)} | ({"temperature": 0} if name == DEFAULT_MODEL else {}),
             idle_timeout=3600,  # a long prompt on a CPU is silent for minutes
             max_retries=0,
         )
