@@ -20,6 +20,12 @@ _SPLIT = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
 _SOURCES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 _LOOKUP_SECONDS = 15
 _log = logging.getLogger("fabrica")
+_building: set[Path] = set()
+
+
+def is_showing_progress() -> bool:
+    """Whether a progress bar has the terminal's last line, where a spinner would wipe it out."""
+    return bool(_building)
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,11 @@ class Repository:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{staging}.lock"):
                 if not self.cached():  # by another process, while we waited
-                    built = self._build(info, staging)
+                    _building.add(staging)
+                    try:
+                        built = self._build(info, staging)
+                    finally:
+                        _building.discard(staging)
                     shutil.rmtree(self.folder, ignore_errors=True)
                     built.rename(self.folder)
                     shutil.rmtree(staging)
