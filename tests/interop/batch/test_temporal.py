@@ -145,6 +145,21 @@ def test_ctrl_c_detaches_and_cancel_keeps_what_is_finished(cli, backend, worker,
     assert [line["output"] for line in results()] == ["one", "two", *["local"] * 38]
 
 
+def test_a_worker_told_twice_to_stop_hands_its_row_over(backend, worker, batch):
+    backend.script(Fault.silence(), "second try")
+    first = worker()
+    write_prompts("in.jsonl", 1)
+    with start(*batch) as client:
+        wait_until(lambda: backend.requests)
+        worker()
+        first.send_signal(signal.SIGINT)
+        assert "Stopping" in first.stderr.readline()
+        first.send_signal(signal.SIGINT)
+        assert (first.wait(20), first.stderr.read()) == (130, "Interrupted.\n")
+        assert client.wait(60) == 0
+    assert results()[0]["output"] == "second try"
+
+
 def test_tools_and_quota_are_the_workers(cli, backend, worker, batch, temporal):
     Path("corpus").mkdir()
     Path("corpus/a.txt").write_text("stays on the worker")

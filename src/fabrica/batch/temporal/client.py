@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from temporalio.api.history.v1 import HistoryEvent
@@ -151,7 +152,7 @@ class TemporalExecutor:
 
     async def _follow(self, lane: int) -> None:
         for number in self._submission.unread(lane):
-            if not await self._patiently(lambda: self._read(lane, number)):  # noqa: B023
+            if not await _patiently(partial(self._read, lane, number)):
                 await self._signal(lane, number + 1, go=False)  # the turn was not passed on
             self._submission.read[lane] = number + 1
             self._remember()
@@ -227,17 +228,6 @@ class TemporalExecutor:
                 beats = await self._client.data_converter.decode(row.heartbeat_details.payloads)
                 self.paused_until = beats[0] if beats else None
 
-    async def _patiently(self, call: Callable[[], Awaitable[bool]]) -> bool:
-        """A night's batch outlasts a restart of the server."""
-        while True:
-            try:
-                return await call()
-            except RPCError as error:
-                if error.status not in _TRANSIENT:
-                    raise
-                self._warn("Temporal does not answer. Trying again until it does.")
-                await asyncio.sleep(_LOOK_SECONDS)
-
     async def _signal(self, lane: int, number: int, *, go: bool) -> None:
         with _if_there():
             await self._handle(lane, number).signal(TURN, go)
@@ -256,6 +246,17 @@ class TemporalExecutor:
         if message not in self._warned:
             self._warned.add(message)
             _log.warning("%s", message)
+
+
+async def _patiently(call: Callable[[], Awaitable[bool]]) -> bool:
+    """A night's batch outlasts a restart of the server."""
+    while True:
+        try:
+            return await call()
+        except RPCError as error:
+            if error.status not in _TRANSIENT:
+                raise
+        await asyncio.sleep(_LOOK_SECONDS)
 
 
 @contextmanager

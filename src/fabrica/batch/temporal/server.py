@@ -1,9 +1,13 @@
 """Where a Temporal server is, and how to reach it."""
 
 import asyncio
+import logging
+import math
 import os
 import re
+import time
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING
 
 from fabrica.core.errors import FabricaError, InputError
@@ -13,9 +17,11 @@ from fabrica.system.files import read_bytes
 
 if TYPE_CHECKING:
     from temporalio.client import Client
+    from temporalio.runtime import Runtime
 
 _CONNECT_SECONDS = 15
 _MAX_PEM_BYTES = 2**22
+_REMINDER_SECONDS = 60
 
 File = str | os.PathLike[str] | None
 
@@ -61,7 +67,11 @@ class Temporal:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 client = await Client.connect(
-                    self.address, namespace=self.namespace, api_key=api_key, tls=tls if secure else False
+                    self.address,
+                    namespace=self.namespace,
+                    api_key=api_key,
+                    tls=tls if secure else False,
+                    runtime=_runtime(),
                 )
                 await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=self.namespace))
         except RPCError as error:
@@ -76,3 +86,27 @@ class Temporal:
     def failure(self, cause: object, fix: str) -> FabricaError:
         message = f"Cannot use Temporal at {self.address}: {clip(str(cause), 400).rstrip('.')}. {fix}"
         return FabricaError(message, code="temporal_error")
+
+
+class _SdkLog(logging.Handler):
+    """The SDK logs each retry of each call. They become debug lines, and a warning now and then."""
+
+    _warned_at = -math.inf
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log, message = logging.getLogger("fabrica"), record.getMessage()
+        log.debug("%s", message)
+        if "retried" in message and time.monotonic() - self._warned_at > _REMINDER_SECONDS:
+            self._warned_at = time.monotonic()
+            log.warning("Temporal does not answer. Trying again.")
+
+
+@cache
+def _runtime() -> "Runtime":
+    """The default one writes its log to stdout."""
+    from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
+
+    logger = logging.Logger("temporal")
+    logger.addHandler(_SdkLog())
+    forwarding = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logger))
+    return Runtime(telemetry=TelemetryConfig(logging=forwarding))

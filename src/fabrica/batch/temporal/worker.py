@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from fabrica.batch.attempt import Answerer, attempt
@@ -46,6 +47,8 @@ async def serve(
             outcome = await attempt(answerer(json.dumps(job)), prompt, limiter)
         except FabricaError as error:
             outcome = Outcome("worker_refused", error=f"The worker {client.identity} refused the batch. {error}")
+        except asyncio.CancelledError:  # as a plain cancellation, the SDK would log it with a traceback
+            raise ApplicationError("The row was interrupted.", category=ApplicationErrorCategory.BENIGN) from None
         finally:
             await cancel_all(heartbeats)
         logging.getLogger("fabrica").debug("Row %s: %s", activity.info().activity_id, outcome.error or outcome.status)

@@ -65,7 +65,8 @@ class LegWorkflow:
                 )
                 self.turn(not result["stop"])
             except ActivityError:  # the client reads it from the history, as it does the results
-                self.turn(workflow.cancellation_reason() is None)
+                if workflow.cancellation_reason() is not None:
+                    raise
         if leg.next:
             with suppress(FailureError):  # someone has ended it
                 await workflow.get_external_workflow_handle(leg.next).signal(TURN, self._go)
