@@ -29,12 +29,14 @@ with tempfile.TemporaryDirectory() as home, LoopbackBackend() as backend:
 
     run("git", "init", "-q")
     run("git", "add", ".")
-    backend.script(Reply.json(COMMIT))
+    evidence = [{"files": ".fabric", "change": "Describes a team."}]
+    draft = {"summary": "A team.", "rationale": "It is new.", "type": "feat", "message": "feat: add a team"}
+    backend.script(Reply.json({"evidence": evidence, **draft}))
     assert "feat: add a team" in run("fabrica", "commit-message")
     assert "Conventional Commit" in backend.requests[-1].json["instructions"]
 
     backend.script(then="team work")
-    assert "team work" in run("fabrica", "fabric", "run", AGENT, "-i", "a topic")
+    assert "team work" in run("fabrica", "fabric", "run", "announce", "-i", "a topic")
 
     spawn = {"task_name": "t", "message": "m", "fork_turns": "none", "agent_type": "reviewer"}
     hook_input = {

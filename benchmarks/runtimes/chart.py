@@ -20,5 +20,6 @@ def draw(rows):
                 f'<rect x="{left + 100}" y="{y - 11}" width="{length:.0f}" height="13" fill="{colour}"/>',
                 f'<text x="{left + 105 + length:.0f}" y="{y}">{value:,.{0 if value >= 100 else 1}f}</text>',
             ]
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="12">'
+    font = 'font-family="sans-serif" font-size="12"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" {font}>'
     return "\n".join([head, *shapes, "</svg>\n"])

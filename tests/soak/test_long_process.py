@@ -16,7 +16,7 @@ import pathlib, random, sys
 from fabrica.testing import Fault, LoopbackBackend, Reply
 
 rng = random.Random(1)
-faults = [Fault.http(500), Fault.rate_limit(), Fault.cut("Half"), Fault.failed("server_error"), Fault.http(200, "data: {")]
+faults = [Fault.http(500), Fault.rate_limit(), Fault.cut("Half"), Fault.failed("slow_down"), Fault.http(200, "data:{")]
 
 def answer(request):
     backend.requests.clear()

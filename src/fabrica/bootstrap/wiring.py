@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from fabrica.agent import Agent, Tool
+from fabrica.core.errors import ConfigurationError
 from fabrica.core.ports import Model, Toolset
 from fabrica.models.providers import load_model
-from fabrica.system.settings import Settings
+from fabrica.system.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from fabrica.sessions import Session
@@ -103,16 +104,22 @@ def mcp_toolset(config: str) -> Toolset:
 def _tools(spec: AgentSpec, settings: Settings, ask: Ask | None) -> list[Tool]:
     tools: list[Tool] = []
     root, sets = Path(spec.workspace), set(spec.tools)
+    exclude = (*settings.exclude, *load_settings(cwd=root).exclude) if sets else ()  # the workspace may lie elsewhere
+    if "shell" in sets:
+        from fabrica.system.sandbox import sandbox_problem
+
+        if problem := sandbox_problem():
+            raise ConfigurationError(f"--tools shell needs a sandbox, and {problem}", code="sandbox_unavailable")
     if sets & {"read", "write", "shell"}:
         from fabrica.tools.workspace import workspace_tools
 
         granted = {name: name in sets for name in ("read", "write", "shell")}
-        tools += workspace_tools(root, **granted, ask=ask, approved=spec.approve, exclude=settings.exclude)
+        tools += workspace_tools(root, **granted, ask=ask, approved=spec.approve, exclude=exclude)
     if sets & {"git", "git-staged"}:
         from fabrica.git.tools import git_context_tools, staged_git_tools
 
-        tools += staged_git_tools(root, exclude=settings.exclude)
-        tools += git_context_tools(root, exclude=settings.exclude) if "git" in sets else ()
+        tools += staged_git_tools(root, exclude=exclude)
+        tools += git_context_tools(root, exclude=exclude) if "git" in sets else ()
     if spec.mcp_config:
         tools.append(mcp_toolset(spec.mcp_config))
     return tools

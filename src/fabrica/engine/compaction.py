@@ -35,13 +35,18 @@ def estimated_tokens(items: Iterable[Item]) -> int:
     return total
 
 
-async def compact(items: Sequence[Item], share: float, summarise: Callable[[str], Awaitable[str]]) -> list[Item]:
+async def compact(
+    items: Sequence[Item], prompt: Sequence[Item], share: float, summarise: Callable[[str], Awaitable[str]]
+) -> list[Item]:
     """Cut the transcript to about `share` of its size. A call is never parted from its result."""
     target = int(estimated_tokens(items) * share)
     start = _start_of_recent(items, target // 2)
     old, recent = [_shrunk(item, _STUB_CHARS) for item in items[:start]], list(items[start:])
     if estimated_tokens(old) > target // 2:
-        old = await _summarised(old, target * _CHARS_PER_TOKEN, summarise)
+        protected = _word_for_word(items, prompt, target)
+        old = await _summarised(
+            old, [item for item in old if id(item) in protected], target * _CHARS_PER_TOKEN, summarise
+        )
     results = sum(isinstance(item, ToolCallResult) for item in recent)
     if results and estimated_tokens(old + recent) > target:  # the last step alone is too much
         recent = [_shrunk(item, max(_STUB_CHARS, target * _CHARS_PER_TOKEN // 2 // results)) for item in recent]
@@ -62,13 +67,17 @@ def _start_of_recent(items: Sequence[Item], allowance: int) -> int:
     return start
 
 
-async def _summarised(old: list[Item], max_chars: int, summarise: Callable[[str], Awaitable[str]]) -> list[Item]:
-    requests = [item for item in old if isinstance(item, Message) and item.role == "user" and not _is_summary(item)]
-    # The first request and the latest stay word for word, unless they are what fills the context.
-    kept: list[Item] = [item for item in requests[:1] + requests[1:][-1:] if len(_text(item)) < max_chars // 4]
-    if len(requests) == 1:
-        kept = [requests[0]]
-    if len(old) - len(kept) < 2 and len(requests) < 2:
+def _word_for_word(items: Sequence[Item], prompt: Sequence[Item], max_chars: int) -> set[int]:
+    """The ids of what no summary may replace: this run's prompt, and the first request unless it is too long."""
+    requests = [item for item in items if isinstance(item, Message) and item.role == "user" and not _is_summary(item)]
+    first = [item for item in requests[:1] if len(_text(item)) < max_chars]
+    return {id(item) for item in (*first, *(prompt or requests[-1:]))}
+
+
+async def _summarised(
+    old: list[Item], kept: list[Item], max_chars: int, summarise: Callable[[str], Awaitable[str]]
+) -> list[Item]:
+    if len(old) == len(kept):
         return old
     record = "\n".join(f"{_speaker(item)}: {_text(item)}" for item in old if not isinstance(item, Reasoning))
     while True:

@@ -45,6 +45,7 @@ class Run:
     ) -> None:
         self._strategy, self._toolbox, self._transcript = strategy, toolbox, transcript
         self._budget, self._scope, self._effort = budget, scope, effort
+        self._prompt: Sequence[Message] = ()
         self._step = 0
         self._usage: dict[str, Usage] = {}
         self._total = Usage()
@@ -53,6 +54,7 @@ class Run:
 
     async def events(self, messages: Sequence[Message]) -> Events:
         """Every event of the run. The last, and only the last, is terminal."""
+        self._prompt = messages
         steps = self._steps(messages)
         try:
             async with aclosing(steps if self._budget.timeout is None else self._on_the_clock(steps)) as events:
@@ -185,7 +187,7 @@ class Run:
 
     async def _compact(self, model: Model, share: float) -> bool:
         """Return whether it made room."""
-        items = await compaction.compact(self._transcript.items, share, partial(self._summarise, model))
+        items = await compaction.compact(self._transcript.items, self._prompt, share, partial(self._summarise, model))
         if compaction.estimated_tokens(items) >= compaction.estimated_tokens(self._transcript.items):
             return False
         await self._transcript.replace(items)

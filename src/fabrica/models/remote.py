@@ -35,18 +35,17 @@ class StreamReader(ABC):
 
     def feed(self, chunk: bytes) -> Iterator[TextDelta]:
         """An empty chunk is the end of the stream."""
-        for name, data in self._parser.feed(chunk or b"\n\n"):
-            self._saw_event = True
-            try:
-                text = self.take(name, data)
-            except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
-                raise broken_stream("held a malformed event") from None
-            if text:
-                yield TextDelta(text)
-            if self.response:
-                return
-        if not chunk:
-            self.end()
+        try:
+            for name, data in self._parser.feed(chunk or b"\n\n"):
+                self._saw_event = True
+                if text := self.take(name, data):
+                    yield TextDelta(text)
+                if self.response:
+                    return
+            if not chunk:
+                self.end()
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+            raise broken_stream("held a malformed event") from None
 
     @abstractmethod
     def take(self, name: bytes, data: bytes) -> str | None:

@@ -3,10 +3,11 @@
 import fcntl
 import json
 import os
-import select
 import shutil
 import stat
 import sys
+import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -199,7 +200,8 @@ class _Status:
     """What bubblewrap reports: the sandbox's first process, and an exit code if the command was started."""
 
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("sandbox-status")
+        with tempfile.TemporaryFile() as file:  # not a memfd or a pidfd: some builds of Python have neither
+            self.descriptor = os.dup(file.fileno())
 
     def checked(self, result: ProcessResult) -> ProcessResult:
         if result.returncode > 0 and "exit-code" not in self._report():
@@ -208,12 +210,11 @@ class _Status:
 
     def close(self) -> None:
         """The first process ends only after all the others, so wait for it."""
-        with suppress(KeyError, OSError, AttributeError):  # it is gone already, or there is no pidfd here
-            first = os.pidfd_open(self._report()["child-pid"])
-            ended = select.poll()
-            ended.register(first, select.POLLIN)
-            ended.poll(_END_SECONDS * 1000)
-            os.close(first)
+        deadline = time.monotonic() + _END_SECONDS
+        with suppress(KeyError, OSError):  # it never started, or it is gone
+            state = Path(f"/proc/{self._report()['child-pid']}/stat")
+            while not state.read_bytes().rpartition(b") ")[2].startswith(b"Z") and time.monotonic() < deadline:
+                time.sleep(0.002)
         os.close(self.descriptor)
 
     def _report(self) -> dict[str, int]:

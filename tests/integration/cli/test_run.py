@@ -45,6 +45,16 @@ def test_usage_and_prices_go_to_stderr(backend, cli, model, price):
     assert "1,000 input tokens" in result.stderr and f"API-equivalent estimate): {price}\n" in result.stderr
 
 
+def test_a_workspace_elsewhere_keeps_its_own_exclusions(backend, cli, tmp_path):
+    (tmp_path / ".fabrica.toml").write_text('exclude = ["private.txt"]')
+    calls = [("read_file", {"path": name}) for name in ("private.txt", "public.txt")]
+    for _, arguments in calls:
+        (tmp_path / arguments["path"]).write_text("the content")
+    backend.script(Reply(calls=calls), "ok")
+    cli("run", "hi", "--tools", "read", "--workspace", tmp_path)
+    assert ["the content" in output for output in backend.requests[1].tool_outputs] == [False, True]
+
+
 def echo_credentials(request):
     return Fault.http(
         400, {"detail": f"Bad {request.headers['authorization']} for {request.headers['chatgpt-account-id']}"}

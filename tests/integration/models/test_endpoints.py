@@ -67,6 +67,12 @@ async def test_chat_servers_that_bend_the_protocol(backend):
     assert (await agent.run("hi")).status == "incomplete"
 
 
+async def test_a_chat_stream_that_ends_in_nonsense_is_retried(backend):
+    nonsense = {"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": [1]}}
+    backend.script(Fault.http(200, f"data: {json.dumps(nonsense)}\n\n"), "ok")
+    assert (await Agent(model=ChatModel("m", base_url=backend.openai_url)).run("hi")).output == "ok"
+
+
 async def test_a_model_without_reasoning_is_asked_again_without_it(backend):
     backend.script(Fault.http(400, {"error": {"param": "include", "message": "Not supported"}}), "ok")
     assert (await Agent(model=ResponsesModel("m", base_url=backend.openai_url)).run("hi")).output == "ok"

@@ -21,7 +21,7 @@ async def test_compaction_never_parts_a_call_from_its_result(seed):
         items += [Reasoning("m", encrypted_content="x" * 400)] * rng.randrange(2)
         items += [ToolCallRequest(each, "t") for each in ids] or [AssistantMessage("y" * 900), TextMessage("More")]
         items += [ToolCallResult(each, "t", "z" * rng.choice([5, 300, 9000])) for each in ids]
-    kept = await compact(items, rng.choice([0.1, 0.5]), summarise)
+    kept = await compact(items, (), rng.choice([0.1, 0.5]), summarise)
     calls, results = (
         [each.call_id for each in kept if isinstance(each, kind)] for kind in (ToolCallRequest, ToolCallResult)
     )
@@ -48,7 +48,9 @@ async def test_a_long_run_shrinks_results_first_and_then_summarises(backend, win
     assert (len(backend.requests) == result.usage.requests) == window_is_known  # else some were refused first
 
 
-async def test_a_prompt_that_can_never_fit_fails_at_once(backend):
-    backend.context_window = 100
-    assert (await Agent().run("word " * 1000)).status == "context_length_exceeded"
-    assert len(backend.requests) == 1
+async def test_a_prompt_that_can_never_fit_fails_at_once_and_does_not_spoil_the_conversation(backend):
+    backend.context_window = 2000
+    failed = await Agent().run([TextMessage("word " * 9000), TextMessage("Sum that up")])
+    assert (failed.status, len(backend.requests)) == ("context_length_exceeded", 1)
+    backend.script(then="ok")
+    assert (await Agent().run("Never mind", history=failed.history)).output == "ok"
