@@ -160,6 +160,8 @@ def run(
     with _reporting(), redirect_stdout(sys.stderr):
         inputs = _inputs(text, file, variables)
         if runner and (not names or _is_package(names)):
+            if variables:
+                raise click.UsageError("--var needs a fabric agent. Give the whole task with -i or -f.")
             result = _run_program(runner, names, inputs.get("input", ""), auto_approve, options)
         else:
             result = _run_team(names, inputs, framework, runner, auto_approve, options)  # type: ignore[arg-type]

@@ -43,7 +43,7 @@ def parse_document(source: str, name: str) -> dict[str, Any]:
     """Built from the parser's events: the loader would turn `no` and `1.10` into other things, and lose the lines."""
     import yaml
 
-    source = re.sub(r"(?m)^[ \t\xa0\ufeff]+", _indentation, source)
+    source = _unpasted(source)
     try:
         builder = _Builder(getattr(yaml, "CBaseLoader", yaml.BaseLoader)(source).get_event, name)
         documents = builder.documents()
@@ -52,7 +52,7 @@ def parse_document(source: str, name: str) -> dict[str, Any]:
         context = f" {error.context} from line {marks[-1]}" if error.context and marks[-1] != marks[0] else ""
         raise ManifestError(
             f"{name}:{marks[0]}: this is not valid YAML: {error.problem}{context}. "
-            "Indent with spaces, and put quotes around text that holds `: ` or starts with `{`, `[` or `*`."
+            "Indent with spaces, not tabs, and put quotes around text that holds `: ` or starts with `{`, `[` or `*`."
         ) from None
     except (yaml.YAMLError, UnicodeError):
         found = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", source)
@@ -63,9 +63,13 @@ def parse_document(source: str, name: str) -> dict[str, Any]:
     return documents[0] if documents else {}
 
 
-def _indentation(found: re.Match[str]) -> str:
-    """Text pasted from a web page is indented with no-break spaces, which YAML would read as part of a key."""
-    return found[0].replace("\ufeff", "").replace("\xa0", " ")
+def _unpasted(source: str) -> str:
+    """Without what a web page or a chat adds: no-break spaces, and a code fence. Every line keeps its number."""
+    source = source.replace("\xa0", " ").replace("\ufeff", "")
+    body = source.lstrip()
+    if body.startswith("```") and body.rstrip().endswith("\n```"):
+        return source[: -len(body)] + body[body.index("\n") : body.rindex("```")]
+    return source
 
 
 class _Builder:

@@ -47,7 +47,7 @@ class PlainData:
         return bool(self.value)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.value)
+        yield from self.value
 
     def __contains__(self, item: object) -> bool:
         return item in self.value

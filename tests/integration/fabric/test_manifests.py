@@ -107,7 +107,8 @@ def test_no_link_leads_out(link, tmp_path):
         lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-16"),
         lambda text: ("\n\n---\n" + text.replace("\n", "  \n\n").rstrip()).encode(),
-        lambda text: text.replace("\n  ", "\n\xa0\xa0").encode(),
+        lambda text: text.replace(" ", "\xa0").encode(),
+        lambda text: f"```yaml\n{text}```\n".encode(),
     ],
 )
 def test_files_as_people_save_them(saved):
