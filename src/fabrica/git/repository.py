@@ -3,7 +3,9 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -45,6 +47,8 @@ class GitError(FabricaError):
 class Repository:
     folder: Path  # where git runs, which may be below the root
     prefix: str = ""  # from the root to `folder`
+    git_dir: Path = Path()
+    sparse_objects: Path | None = None  # the object store, if the checkout is sparse
     timeout: float = TIMEOUT
     settings: Mapping[str, str] = field(default_factory=_SETTINGS.copy)
 
@@ -57,7 +61,9 @@ class Repository:
         inside, _, prefix = repository.read("rev-parse", "--is-inside-work-tree", "--show-prefix").partition(b"\n")
         if inside != b"true":
             raise GitError("This folder has no work tree. Run this in a checkout.", code="not_a_repository")
-        return replace(repository, prefix=os.fsdecode(prefix.removesuffix(b"\n")))
+        git_dir = Path(repository.line("rev-parse", "--absolute-git-dir"))
+        objects = repository.git_path("objects") if (git_dir / "info/sparse-checkout").exists() else None
+        return replace(repository, prefix=os.fsdecode(prefix[:-1]), git_dir=git_dir, sparse_objects=objects)
 
     def read(
         self,
@@ -68,22 +74,21 @@ class Repository:
     ) -> bytes:
         """Git's output. With `may_be_absent`, its exit status 1 is an empty answer."""
         logging.getLogger("fabrica").debug("git %s", " ".join(arguments))
-        environment = child_environment(**_ENVIRONMENT, GIT_SETTING_EMPTY="")
-        environment.pop("GIT_DIFF_OPTS", None)
         command = ["git", "--no-pager", "--no-optional-locks"]
         for key, value in self.settings.items():
             # `-c` cannot name a key that holds `=`, as the name of a filter to switch off may.
             command += [f"--config-env={key}=GIT_SETTING_EMPTY"] if "=" in key else ["-c", f"{key}={value}"]
         try:
-            result = run_process(
-                [*command, *arguments],
-                cwd=self.folder,
-                env=environment,
-                stdin=stdin,
-                timeout=self.timeout,
-                max_output=MAX_OUTPUT_BYTES,
-                on_stdout=on_stdout,
-            )
+            with self._environment() as environment:
+                result = run_process(
+                    [*command, *arguments],
+                    cwd=self.folder,
+                    env=environment,
+                    stdin=stdin,
+                    timeout=self.timeout,
+                    max_output=MAX_OUTPUT_BYTES,
+                    on_stdout=on_stdout,
+                )
         except OSError as error:
             raise GitError(
                 f"Cannot run git: {error.strerror}. Install git and put it on PATH.", code="git_unavailable"
@@ -131,8 +136,7 @@ class Repository:
 
     def operation(self) -> str | None:
         """The merge, rebase or the like that is under way."""
-        git_dir = Path(self.line("rev-parse", "--absolute-git-dir"))
-        return next((name for marker, name in _OPERATIONS.items() if (git_dir / marker).exists()), None)
+        return next((name for marker, name in _OPERATIONS.items() if (self.git_dir / marker).exists()), None)
 
     def without_filters(self) -> tuple[Self, set[str]]:
         """For reading the work tree, where git would run each file's clean filter. Also returns the filters' names."""
@@ -140,6 +144,19 @@ class Repository:
         names = {key.removeprefix("filter.").rpartition(".")[0] for key in keys.split("\0")} - {""}
         off = {f"filter.{name}.{key}": "" for name in names for key in ("clean", "smudge", "process", "required")}
         return replace(self, settings={**self.settings, **off}), names
+
+    @contextmanager
+    def _environment(self) -> Iterator[dict[str, str]]:
+        environment = child_environment(**_ENVIRONMENT, GIT_SETTING_EMPTY="")
+        environment.pop("GIT_DIFF_OPTS", None)
+        if self.sparse_objects is None:
+            yield environment
+            return
+        # Merely reading a sparse index can make git write tree objects. They go to a scratch store.
+        real = '"' + re.sub(r'["\\]', r"\\\g<0>", str(self.sparse_objects)) + '"'
+        stores = ":".join(filter(None, [real, environment.get("GIT_ALTERNATE_OBJECT_DIRECTORIES")]))
+        with tempfile.TemporaryDirectory(prefix="fabrica-") as scratch:
+            yield environment | {"GIT_OBJECT_DIRECTORY": scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": stores}
 
 
 def _failure(command: str, complaint: str) -> GitError:

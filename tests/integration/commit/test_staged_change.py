@@ -7,6 +7,7 @@ import pytest
 
 from fabrica.commit import CommitWorkflow
 from fabrica.git.changes import shown
+from fabrica.git.tools import git_context_tools, staged_git_tools
 from tests.git_support import MESSAGE, ODD_NAMES, TOKEN, Repo, lines, prompts
 
 
@@ -126,9 +127,15 @@ def test_a_file_too_large_to_compare_is_reported(repo):
     assert plan.clipped == ("dump.sql",) and "added: dump.sql (too large to compare)" in plan.requests[0].prompt
 
 
-def test_nothing_is_written(repo, cli):
-    repo.commit({"a": "a\n", "stale": "b\n"}).stage().write({"a": "unstaged\n"})
+@pytest.mark.parametrize("index", ["status", "update-index --split-index", "sparse-checkout set --sparse-index in"])
+def test_nothing_is_written(repo, cli, monkeypatch, index):
+    repo = Repo('odd: "folder\\')
+    monkeypatch.chdir(repo.path)
+    repo.commit({"a": "a\n", "stale": "b\n", "out/c": "c\n"}).git(*index.split())
+    repo.stage({"in/new": "n\n"}).write({"a": "unstaged\n"})
     os.utime("stale", (1, 1))
     before = repo.state()
     assert cli("commit-message", "--match-history").exit_code == cli("commit", input="n\n").exit_code == 0
+    assert "+n\n" in staged_git_tools(repo.path)[1].handler({})
+    assert "+unstaged\n" in git_context_tools(repo.path)[2].handler({})
     assert repo.state() == before
