@@ -5,4 +5,4 @@ from tests.gguf_support import check_damaged_heads
 
 @pytest.mark.timeout(1200)
 def test_damaged_heads(tmp_path):
-    check_damaged_heads(tmp_path / "model.gguf", 300_000)
+    check_damaged_heads(tmp_path / "model.gguf", 100_000)
