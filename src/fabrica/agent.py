@@ -89,6 +89,8 @@ class Agent(Generic[OutputT]):
             raise TypeError(f"Agent() got an unexpected keyword argument {min(unknown)!r}")
         if options.get("model") and options.get("default_model"):
             raise InputError("`default_model` is another name for `model`. Give only one.")
+        if not (isinstance(instructions, str) or callable(instructions)):
+            raise InputError(f"`instructions` is text or a function that gives it, not {type(instructions).__name__}.")
         self.name, self.instructions, self._options = options.get("name", "agent"), instructions, options
         self._choices = _model_choices(options)
         self._loaded: dict[NextState, Model] | None = None
@@ -100,7 +102,7 @@ class Agent(Generic[OutputT]):
             concurrent=options.get("concurrent_tools", False),
             approve=options.get("approve"),
         )
-        require_positive(max_tool_result_chars=rules.max_result_chars, tool_timeout=rules.timeout)
+        require_positive(max_tool_result_chars=rules.max_result_chars or 0, tool_timeout=rules.timeout)
         tools = list(options.get("tools") or ())
         self._toolsets = [tool for tool in tools if isinstance(tool, Toolset)]
         self._tools = [_registered(tool) for tool in tools if not isinstance(tool, Toolset)]
@@ -119,6 +121,7 @@ class Agent(Generic[OutputT]):
         self, prompt: Prompt = None, *, messages: Sequence[Message] | None = None, history: Sequence[Item] = ()
     ) -> AsyncGenerator[Event, None]:
         """Yield the run's events. With no prompt, go on from where the session or `history` stopped."""
+        history = history if isinstance(history, Sequence) else tuple(history)
         if history and self._options.get("session"):
             raise InputError("A session keeps its own history. Give `history` or `session`, not both.")
         if not all(isinstance(item, Item) for item in history):
@@ -174,13 +177,16 @@ class Agent(Generic[OutputT]):
 
     async def _events(self, messages: list[Message], history: Sequence[Item]) -> AsyncGenerator[Event, None]:
         async with AsyncExitStack() as resources:
+            deadline = self._budget.deadline()
             try:
-                run = await self._prepare(messages, history, resources)
+                run = await self._budget.within(self._prepare(messages, history, resources), deadline)
             except FabricaError as error:
-                result: RunResult[Any] = RunResult(error.code, error=str(error), history=tuple(history))
+                result: RunResult[Any] = RunResult(
+                    error.code, error=str(error), history=history if isinstance(history, tuple) else tuple(history)
+                )
                 last: Event = TaskFailedEvent(step=1, error_code=error.code, message=str(error), result=result)
             else:
-                async for last in await resources.enter_async_context(aclosing(run.events(messages))):
+                async for last in await resources.enter_async_context(aclosing(run.events(deadline))):
                     if last.event_type == "text_delta" or not result_of(last):
                         yield last
         yield last  # only now, with everything closed: a consumer may well stop reading at the terminal event
@@ -209,7 +215,7 @@ class Agent(Generic[OutputT]):
         toolbox = Toolbox([*self._tools, *opened], self._toolbox.rules) if opened else self._toolbox
         guarded = {state: scope.guarded(model) for state, model in self._loaded.items()}
         strategy = self._strategy(guarded, toolbox)
-        return Run(strategy, toolbox, transcript, self._budget, scope, self._options.get("reasoning_effort"))
+        return Run(messages, strategy, toolbox, transcript, self._budget, scope, self._options.get("reasoning_effort"))
 
     def _scope(self, models: Iterable[Model]) -> Scope:
         parent = calling_scope.get()

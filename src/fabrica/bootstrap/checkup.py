@@ -49,9 +49,8 @@ def check_up() -> tuple[list[Check], Settings | None]:
 def setting_rows(settings: Settings) -> dict[str, dict[str, Any]]:
     values = {key: getattr(settings, key) for key in KEYS} | {"api_key": settings.api_key and "(set)"}
     if settings.provider == "codex":
-        values["model"] = settings.model or default_model()
-    if settings.base_url:  # some services take their key in the query
-        values["base_url"] = settings.base_url.partition("?")[0]
+        values["model"] = settings.model or default_model(settings.codex_base_url)
+    values["base_url"] = settings.shown_base_url
     return {key: {"value": value, "source": settings.sources.get(key, "default")} for key, value in values.items()}
 
 

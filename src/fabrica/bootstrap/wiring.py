@@ -91,7 +91,8 @@ def session_for(name: str, spec: AgentSpec, settings: Settings) -> "Session":
     """A session that remembers how its agent was made. No credential is among these settings."""
     from fabrica.sessions import Session
 
-    chosen = {key: getattr(settings, key) for key in ("provider", "model", "reasoning_effort", "base_url")}
+    chosen = {key: getattr(settings, key) for key in ("provider", "model", "reasoning_effort")}
+    chosen["base_url"] = settings.shown_base_url
     return Session(name, options={"agent": spec.to_dict(), "settings": chosen})
 
 

@@ -76,6 +76,8 @@ def cli(**_: bool) -> None:
 def main() -> None:
     # Start-up makes many objects and no garbage, and nothing needs collecting on the way out.
     gc.set_threshold(50_000)
+    if sys.stdout is None:  # it was closed
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         cli(prog_name="fabrica")
     finally:

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import click
@@ -81,7 +81,8 @@ def ending_cleanly(ctx: click.Context) -> Iterator[None]:
     except (FabricaError, OSError) as error:
         if ctx.meta.get(JSON_WANTED):
             code = error.code if isinstance(error, FabricaError) else "system_error"
-            print_json({"status": code, "error": str(error)})
+            with suppress(OSError):  # stdout itself may be what failed
+                print_json({"status": code, "error": str(error)})
         fail(str(error))
     finally:
         if previous is not None:

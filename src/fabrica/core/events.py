@@ -35,7 +35,7 @@ class TextDeltaEvent(_Event):
 
 @dataclass(slots=True, kw_only=True)
 class ReasoningEvent(_Event):
-    """A summary of the model's thinking, or its commentary on the way. Never the raw chain of thought."""
+    """What the provider shows of the model's thinking (from Codex, a summary), or its commentary on the way."""
 
     event_type: Literal["reasoning"] = "reasoning"
     reasoning: str

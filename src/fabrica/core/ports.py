@@ -66,6 +66,9 @@ class Model(ABC):
     context_window: int = 128_000  # tokens
     reasoning_effort: str | None = None  # for requests that name none
 
+    def prepare(self) -> None:  # noqa: B027
+        """Read whatever construction may not, such as settings. After it, the attributes above are right."""
+
     @abstractmethod
     def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         """Answer one request. The last event is the `ModelResponse`; a failure raises `ModelError`."""

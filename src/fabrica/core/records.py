@@ -20,7 +20,12 @@ class Record:
 
 def to_json(value: object, *, indent: int | None = None) -> str:
     """JSON for whatever a tool may return: plain data, dataclasses, Pydantic models, dates, paths."""
-    return json.dumps(value, ensure_ascii=False, indent=indent, default=_jsonable)
+    try:
+        return json.dumps(value, ensure_ascii=False, indent=indent, default=_jsonable)
+    except TypeError:  # keys that are not text, which `default` is never asked about
+        from pydantic_core import to_jsonable_python
+
+        return json.dumps(to_jsonable_python(value), ensure_ascii=False, indent=indent)
 
 
 def _fields_of(record: Any) -> dict[str, Any]:

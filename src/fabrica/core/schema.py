@@ -52,7 +52,8 @@ class StrictSchema:
 
     def _strict(self, node: Any) -> dict[str, Any]:
         if isinstance(node, Mapping) and isinstance(reference := node.get("$ref"), str):
-            return {"$ref": f"#/$defs/{self._define(reference)}"}
+            link = {"$ref": f"#/$defs/{self._define(reference)}"}  # which may have nothing beside it
+            return {"anyOf": [link], "description": node["description"]} if node.get("description") else link
         node = self._resolved(node)
         strict: dict[str, Any]
         match kind := _kind(node):
@@ -63,7 +64,13 @@ class StrictSchema:
             case "object":
                 strict = _object({name: self._property(node, name) for name in node.get("properties", {})})
             case "map":
-                entry = _object({"key": {"type": "string"}, "value": self._strict(_values(node))})
+                key = self._strict({"type": "string", **self._resolved(node.get("propertyNames"))})
+                entry = _object(
+                    {
+                        "key": key if key.get("type") == "string" else {"type": "string"},
+                        "value": self._strict(_values(node)),
+                    }
+                )
                 strict = {"type": "array", "items": entry}
             case "array":
                 members = [self._strict(each) for each in node.get("prefixItems") or [node.get("items", {})]]
@@ -71,7 +78,7 @@ class StrictSchema:
             case _:
                 strict = {"type": kind}
         if kind not in ("union", "map", "object"):
-            strict |= {key: node[key] for key in _KEPT if key in node}
+            strict |= {word: node[word] for word in _KEPT if word in node}
         notes = [node.get("description"), "Any JSON value, encoded as a string." if kind == "any" else None]
         notes += [f"{key}: {json.dumps(node[key], default=str)}" for key in _HINTED if node.get(key) is not None]
         return strict | ({"description": " ".join(filter(None, notes))} if any(notes) else {})

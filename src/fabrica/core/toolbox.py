@@ -4,15 +4,17 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from fabrica.core import threads
 from fabrica.core.errors import InputError, ToolError
 from fabrica.core.events import ToolExecutionResult
-from fabrica.core.images import is_image_url
+from fabrica.core.images import check_image_url, is_image_url
 from fabrica.core.messages import ToolCallRequest, ToolCallResult
 from fabrica.core.text import clip
 from fabrica.core.tools import ImagePart, RegisteredTool, ToolOutput
 
+T = TypeVar("T")
 MAX_RESULT_CHARS = 100_000
 Approver = Callable[[ToolCallRequest], bool | str | Awaitable[bool | str]]
 Outcome = tuple[ToolCallResult, ToolExecutionResult]  # for the model, and for the caller
@@ -39,7 +41,7 @@ class Toolbox:
     async def refusal(self, call: ToolCallRequest) -> Outcome | None:
         """The outcome of a call that must not run."""
         try:
-            await self._admit(call)
+            await _cancellable(self._admit(call))
         except Exception as error:
             return self._failed(call, error, 0.0)
         return None
@@ -47,12 +49,10 @@ class Toolbox:
     async def execute(self, call: ToolCallRequest) -> Outcome:
         started = time.perf_counter()
         try:
-            output = ToolOutput.of(await self._invoke(call))
+            output = ToolOutput.of(await _cancellable(self._invoke(call)))
             images = [await self._url(part.image_url) for part in output.parts if isinstance(part, ImagePart)]
             text = clip(output.as_text(), self.rules.max_result_chars)
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
-                raise  # the run is being cancelled, as opposed to something inside the tool
+        except (Exception, SystemExit) as error:
             return self._failed(call, error, time.perf_counter() - started)
         result = ToolCallResult(call.call_id, call.tool_name, text, images=tuple(images))
         return result, ToolExecutionResult(True, output, None, (time.perf_counter() - started) * 1000)
@@ -84,7 +84,10 @@ class Toolbox:
             raise ToolError(f"The tool timed out after {self.rules.timeout:g} s.", code="timeout") from None
 
     async def _url(self, image: str) -> str:
-        return image if is_image_url(image) else await threads.in_thread(self.rules.read_image, image)
+        if not is_image_url(image):
+            return await threads.in_thread(self.rules.read_image, image)
+        check_image_url(image)
+        return image
 
     def _failed(self, call: ToolCallRequest, error: BaseException, seconds: float) -> Outcome:
         if isinstance(error, ToolError):
@@ -96,3 +99,17 @@ class Toolbox:
             call.call_id, call.tool_name, clip(f"Error: {message}", self.rules.max_result_chars), status
         )
         return result, ToolExecutionResult(False, None, message, seconds * 1000)
+
+
+async def _cancellable(work: Awaitable[T]) -> T:
+    """End in `CancelledError` exactly when our task was cancelled, whatever the user's code makes of that."""
+    task = asyncio.current_task()
+    assert task
+    requests = task.cancelling()
+    try:
+        return await work
+    except asyncio.CancelledError:
+        raise ToolError("The tool was cancelled from within.") from None
+    finally:
+        if task.cancelling() > requests:
+            raise asyncio.CancelledError from None

@@ -1,9 +1,16 @@
 """How much a run may spend."""
 
+import asyncio
 import math
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing
 from dataclasses import dataclass
+from typing import TypeVar
 
 from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.events import Event, result_of
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -13,7 +20,7 @@ class Budget:
     timeout: float | None = None  # seconds
 
     def __post_init__(self) -> None:
-        require_positive(max_steps=self.max_steps, max_tokens=self.max_tokens, timeout=self.timeout)
+        require_positive(max_steps=self.max_steps or 0, max_tokens=self.max_tokens, timeout=self.timeout)
 
     def check(self, steps: int, tokens: int) -> None:
         """Raise if there is no room for another request."""
@@ -24,13 +31,37 @@ class Budget:
             message = f"The run used {tokens:,} tokens of {self.max_tokens:,}. Raise --max-tokens (`max_tokens=`)."
             raise FabricaError(message, code="max_tokens")
 
-    def out_of_time(self) -> FabricaError:
-        return FabricaError(
-            f"The run timed out after {self.timeout:g} s. Raise --timeout (`timeout=`).", code="timeout"
-        )
+    def deadline(self) -> float | None:
+        """For a run that starts now, on the event loop's clock."""
+        return None if self.timeout is None else asyncio.get_running_loop().time() + self.timeout
+
+    async def within(self, work: Awaitable[T], deadline: float | None) -> T:
+        try:
+            async with asyncio.timeout_at(deadline) as clock:
+                return await work
+        except TimeoutError:
+            if clock.expired():
+                raise self._out_of_time() from None
+            raise
+
+    def on_the_clock(self, events: AsyncGenerator[Event, None], deadline: float | None) -> AsyncGenerator[Event, None]:
+        return events if deadline is None else self._timed(events, deadline)
+
+    async def _timed(self, events: AsyncGenerator[Event, None], deadline: float) -> AsyncGenerator[Event, None]:
+        """A timeout cannot span a `yield`, where it would cancel the consumer. So each stretch gets its own."""
+        async with aclosing(events):
+            while asyncio.get_running_loop().time() < deadline:
+                yield (event := await self.within(anext(events), deadline))
+                if result_of(event):
+                    return
+        raise self._out_of_time()
+
+    def _out_of_time(self) -> FabricaError:
+        message = f"The run timed out after {self.timeout:g} s. Raise --timeout (`timeout=`)."
+        return FabricaError(message, code="timeout")
 
 
 def require_positive(**limits: float | None) -> None:
     for name, limit in limits.items():
-        if limit is not None and not 0 < limit < math.inf:
+        if limit is not None and not (isinstance(limit, int | float) and 0 < limit < math.inf):
             raise InputError(f"{name} must be a number above 0, not {limit!r}.")

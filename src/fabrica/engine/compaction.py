@@ -15,8 +15,10 @@ from fabrica.core.messages import (
     ToolCallResult,
 )
 from fabrica.core.text import clip
+from fabrica.engine.strategy import CUE_MARK
 
-NEARLY_FULL = 0.85  # of the context window
+Summarise = Callable[[str], Awaitable[str]]
+_NEARLY_FULL = 0.85  # of the context window
 _CHARS_PER_TOKEN = 4
 _IMAGE_TOKENS = 1500
 _STUB_CHARS = 200
@@ -35,18 +37,23 @@ def estimated_tokens(items: Iterable[Item]) -> int:
     return total
 
 
-async def compact(
-    items: Sequence[Item], prompt: Sequence[Item], share: float, summarise: Callable[[str], Awaitable[str]]
-) -> list[Item]:
+def is_due(items: Sequence[Item], tokens: int, window: int) -> bool:
+    """The context is nearly full, and not just with instructions and tools, which cannot be cut."""
+    return tokens > window * _NEARLY_FULL and estimated_tokens(items) > window / 10
+
+
+async def compact(items: Sequence[Item], prompt: Sequence[Item], share: float, summarise: Summarise) -> list[Item]:
     """Cut the transcript to about `share` of its size. A call is never parted from its result."""
     target = int(estimated_tokens(items) * share)
     start = _start_of_recent(items, target // 2)
     old, recent = [_shrunk(item, _STUB_CHARS) for item in items[:start]], list(items[start:])
     if estimated_tokens(old) > target // 2:
         protected = _word_for_word(items, prompt, target)
-        old = await _summarised(
-            old, [item for item in old if id(item) in protected], target * _CHARS_PER_TOKEN, summarise
-        )
+        kept = [item for item in old if id(item) in protected]
+        if len(kept) < len(old):
+            record = "\n".join(f"{_speaker(item)}: {_text(item)}" for item in old if not isinstance(item, Reasoning))
+            summary = clip(await _summary(record, summarise), max(_STUB_CHARS, target))
+            old = [*kept, TextMessage(_SUMMARY_HEADING + summary)]
     results = sum(isinstance(item, ToolCallResult) for item in recent)
     if results and estimated_tokens(old + recent) > target:  # the last step alone is too much
         recent = [_shrunk(item, max(_STUB_CHARS, target * _CHARS_PER_TOKEN // 2 // results)) for item in recent]
@@ -68,27 +75,26 @@ def _start_of_recent(items: Sequence[Item], allowance: int) -> int:
 
 
 def _word_for_word(items: Sequence[Item], prompt: Sequence[Item], max_chars: int) -> set[int]:
-    """The ids of what no summary may replace: this run's prompt, and the first request unless it is too long."""
-    requests = [item for item in items if isinstance(item, Message) and item.role == "user" and not _is_summary(item)]
-    first = [item for item in requests[:1] if len(_text(item)) < max_chars]
-    return {id(item) for item in (*first, *(prompt or requests[-1:]))}
+    """The ids of what no summary may replace: this run's prompt and, if short, the first request and standing rules."""
+    messages = [item for item in items if isinstance(item, Message) and not _is_ours(item)]
+    requests = [item for item in messages if item.role == "user"]
+    lasting = requests[:1] + [item for item in messages if item.role in ("system", "developer")]
+    return {
+        id(item) for item in (*(item for item in lasting if len(_text(item)) < max_chars), *(prompt or requests[-1:]))
+    }
 
 
-async def _summarised(
-    old: list[Item], kept: list[Item], max_chars: int, summarise: Callable[[str], Awaitable[str]]
-) -> list[Item]:
-    if len(old) == len(kept):
-        return old
-    record = "\n".join(f"{_speaker(item)}: {_text(item)}" for item in old if not isinstance(item, Reasoning))
-    while True:
-        half = max_chars // 2
-        try:
-            summary = await summarise(record if len(record) <= max_chars else f"{record[:half]}\n[…]\n{record[-half:]}")
-            return [*kept, TextMessage(_SUMMARY_HEADING + clip(summary, max(_STUB_CHARS, max_chars // 4)))]
-        except ModelError as error:
-            if error.code != "context_length_exceeded" or half < _STUB_CHARS:
-                raise
-            max_chars = half
+async def _summary(record: str, summarise: Summarise, splits: int = 2) -> str:
+    """Of the whole record if it fits, else of its halves. Past that it loses its middle, which bounds the cost."""
+    try:
+        return await summarise(record)
+    except ModelError as error:
+        if error.code != "context_length_exceeded" or len(record) < 4 * _STUB_CHARS:
+            raise
+    half, quarter = len(record) // 2, len(record) // 4
+    if splits:
+        return "\n\n".join([await _summary(part, summarise, splits - 1) for part in (record[:half], record[half:])])
+    return await _summary(f"{record[:quarter]}\n[…]\n{record[-quarter:]}", summarise, 0)
 
 
 def _shrunk(item: Item, max_chars: int) -> Item:
@@ -98,8 +104,8 @@ def _shrunk(item: Item, max_chars: int) -> Item:
     return item
 
 
-def _is_summary(item: Item) -> bool:
-    return isinstance(item, TextMessage) and item.text.startswith(_SUMMARY_HEADING)
+def _is_ours(item: Item) -> bool:
+    return isinstance(item, TextMessage) and item.text.startswith((_SUMMARY_HEADING, CUE_MARK))
 
 
 def _speaker(item: Item) -> str:

@@ -9,13 +9,13 @@ from pydantic import BaseModel, Field, ValidationError
 from fabrica.core.errors import InputError
 from fabrica.core.events import NextState, ReasoningEvent, ResponseEvent, TextDeltaEvent
 from fabrica.core.images import is_image_url
-from fabrica.core.messages import TextMessage, ToolCallRequest
+from fabrica.core.messages import ToolCallRequest
 from fabrica.core.ports import Model, ModelResponse
 from fabrica.core.schema import StrictSchema, embedded, parse_json
 from fabrica.core.tools import ImagePart, JsonPart, Part, TextPart, ToolDefinition, ToolOutput
 from fabrica.core.validation import problems_in
 from fabrica.engine.output import OutputType
-from fabrica.engine.strategy import Answer, Repairs, Turn, Verdict
+from fabrica.engine.strategy import Answer, Repairs, Turn, Verdict, cue
 
 REASONING, TOOL_CALL, RESPONSE, END = NextState.reasoning, NextState.tool_call, NextState.response, None
 
@@ -92,14 +92,15 @@ class GraphStrategy:
         self._instructions = f"{instructions}\n\n{_PROTOCOL}".strip()  # the same at every step, for the prompt cache
         self._schemas: dict[NextState, StrictSchema] = {}
         self._state = REASONING
+        self._last_said = ""  # the answer, if the final response is empty
         self._repairs = Repairs()
 
     def next_turn(self) -> Turn:
         state = self._state
         if state not in self._schemas:
             self._schemas[state] = StrictSchema(self._schema(state))
-        cue = (TextMessage(f"State: {state}", "developer"),)
-        return Turn(self._models[state], self._instructions, cue, "none", self._schemas[state].schema, False)
+        cues = (cue(f"State: {state}"),)
+        return Turn(self._models[state], self._instructions, cues, "none", self._schemas[state].schema, False)
 
     def judge(self, response: ModelResponse, step: int) -> Verdict:
         if response.tool_calls:  # from a server that ignores `tool_choice`; the calls run, and the state is asked again
@@ -131,10 +132,14 @@ class GraphStrategy:
             calls = enumerate(written.tool_calls, 1)
             return Verdict([ToolCallRequest(f"s{step}_c{at}_{run}", each.name, each.arguments) for at, each in calls])
         parts = tuple(map(_part, written.parts)) if written.parts else None
-        if written.next_state is not END:
-            return Verdict(events=[ResponseEvent(step=step, response=written.response, parts=parts)])
         text = written.response or (ToolOutput(parts).as_text() if parts else "")
-        answer = self._output.check(written.output) if self._output else Answer(text, text, parts)
+        if written.next_state is not END:
+            self._last_said = text or self._last_said
+            return Verdict(events=[ResponseEvent(step=step, response=written.response, parts=parts)])
+        if self._output:
+            answer = self._output.check(written.output)
+        else:
+            answer = Answer(text or self._last_said, text or self._last_said, parts, said_before=not text)
         return Verdict(events=[TextDeltaEvent(step=step, text=answer.text)] if answer.text else [], answer=answer)
 
     def _exits(self, state: NextState) -> list[NextState | None]:

@@ -44,6 +44,8 @@ def _from_type(kind: Any) -> tuple[Mapping[str, Any], Callable[[str], object]]:
             return adapter.validate_json(text)
         except ValidationError as error:
             raise InputError(problems_in(error)) from None
+        except Exception as error:  # from one of the type's own validators
+            raise InputError(f"{type(error).__name__}: {error}") from error
 
     return schema, validate
 

@@ -11,6 +11,11 @@ from fabrica.core.ports import Model, ModelResponse
 from fabrica.core.tools import Part
 
 MAX_REPAIRS = 2  # in a row
+CUE_MARK = "[runtime] "  # tells our passing remarks from the caller's standing rules
+
+
+def cue(text: str) -> TextMessage:
+    return TextMessage(CUE_MARK + text, "developer")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +35,7 @@ class Answer:
     text: str
     output: object
     parts: tuple[Part, ...] | None = None
+    said_before: bool = False  # in an earlier `response` event
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,4 +66,4 @@ class Repairs:
         if self.count > MAX_REPAIRS:
             message = f"The model gave no usable answer in {self.count} tries: {problem}"
             return Verdict(failure=FabricaError(message, code=code))
-        return Verdict([TextMessage(f"That answer cannot be used: {problem}\nAnswer again, corrected.", "developer")])
+        return Verdict([cue(f"That answer cannot be used: {problem}\nAnswer again, corrected.")])

@@ -18,7 +18,7 @@ from fabrica.core.messages import (
 from fabrica.core.ports import ModelRequest, ModelResponse
 from fabrica.models.endpoint import EndpointModel
 from fabrica.models.failures import failure
-from fabrica.models.remote import StreamReader, body_with_list, encode, encoded_items
+from fabrica.models.remote import StreamReader, body_with_list, broken_stream, encode, encoded_items
 from fabrica.models.responses_wire import incomplete, refused, usage_from
 
 
@@ -118,6 +118,8 @@ class ChatReader(StreamReader):
             self._take_call(piece)
         if (reason := choice.get("finish_reason")) in ("length", "content_filter"):
             raise incomplete(reason)
+        if reason in ("abort", "error"):
+            raise broken_stream("was aborted by the server")
         self._finished |= bool(reason)
         return text if isinstance(text := delta.get("content"), str) else None
 
@@ -144,7 +146,7 @@ class ChatReader(StreamReader):
         items: list[AssistantMessage | Reasoning | ToolCallRequest] = []
         if thought := thoughts[0] or thoughts[1]:
             items.append(Reasoning(f"chat/{self._model}", (thought,)))
-        if text or not self._calls:
+        if text:
             items.append(AssistantMessage(text))
         items += [ToolCallRequest.from_json(call_id, name, "".join(pieces)) for call_id, name, pieces in self._calls]
         self.response = ModelResponse(tuple(items), self._model, usage_from(self._usage, "prompt", "completion"))

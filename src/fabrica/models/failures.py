@@ -26,7 +26,7 @@ _KNOWN = {
     "server_is_overloaded": ("server_error", True, ""),
 }
 _MODEL_REFUSED = r"(?i)model is not supported|requires a newer version of codex|model\b.{0,120}\b(not found|not exist)"
-_TOO_LONG = r"(?i)maximum context length|exceeds the (available )?context (window|size)"
+_TOO_LONG = r"(?i)maximum context length|exceeds the (available )?context (window|size)|prompt is too long"
 
 
 def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
@@ -43,7 +43,12 @@ def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> ModelE
     if 300 <= status < 400:
         message = f"The server answered with a redirect (HTTP {status}), which is never followed. Check the base URL."
         return ModelError(message, code="invalid_response")
-    details = (document.get("error") or document.get("detail") or document) if isinstance(document, dict) else {}
+    if isinstance(document, list) and document:
+        document = document[0]
+    if isinstance(document, dict):
+        details = document.get("error") or document.get("detail") or document
+    else:
+        details = "" if b"<" in body else body[:300].decode(errors="replace")
     return failure(details, status=status, retry_after=_retry_after(headers.get("retry-after", "")))
 
 
@@ -106,6 +111,8 @@ def _by_status(status: int | None, said: str, parameter: object) -> tuple[str, b
         return "rate_limited", True, ""
     if status is None or status == 408 or status >= 500:
         return "server_error", True, ""
+    if status == 200:
+        return "invalid_response", False, "The server sent a document, not a stream."
     return "request_rejected", False, "Check the base URL." if status in (404, 405) else ""
 
 

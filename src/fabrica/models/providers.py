@@ -12,8 +12,12 @@ if TYPE_CHECKING:
 
 def load_model(model: Model | str | None = None, settings: "Settings | None" = None) -> Model:
     """The model that the settings describe; a name replaces only theirs. A `Model` is returned as it is."""
-    if isinstance(model, Model):
-        return model
+    loaded = model if isinstance(model, Model) else _from_settings(model, settings)
+    loaded.prepare()
+    return loaded
+
+
+def _from_settings(model: str | None, settings: "Settings | None") -> Model:
     from fabrica.system.settings import load_settings
 
     settings = settings or load_settings()

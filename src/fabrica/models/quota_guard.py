@@ -12,6 +12,7 @@ from fabrica.core.usage import Quota
 from fabrica.models.failures import reset_time
 
 _RECHECK_SECONDS = 300.0  # how long a report holds when it names no reset time
+_FRESH_SECONDS = 60.0
 _MIN_WAIT_SECONDS = 1.0
 
 
@@ -29,18 +30,21 @@ class QuotaGuard:
     def guard(self, model: Model) -> Model:
         return _GuardedModel(model, self)
 
-    def observe(self, quota: Quota | None) -> None:
+    def observe(self, quota: Quota) -> None:
         self._quota, self._seen_at = quota, time.time()
 
+    def forget(self) -> None:
+        self._quota, self._seen_at = None, 0.0
+
     async def learn(self, model: Model) -> None:
-        """Before the first request, ask: once for all who wait."""
-        if self.reserve is None or self._quota is not None:
+        """If there is no fresh report, ask: once for all who wait. Other programs spend the same quota."""
+        if self.reserve is None or time.time() - self._seen_at < _FRESH_SECONDS:
             return
         if self._probe is None or self._probe.done() or self._probe.get_loop() is not asyncio.get_running_loop():
             self._probe = asyncio.create_task(_probe(model))
         quota = await asyncio.shield(self._probe)
-        if self._quota is None:
-            self.observe(quota)
+        if quota is not None and time.time() - self._seen_at >= _FRESH_SECONDS:
+            self.observe(quota if quota.windows or self._quota is None else self._quota)
 
     def refusal(self) -> QuotaError | None:
         if self.reserve is None or self._quota is None:
@@ -103,4 +107,4 @@ class _GuardedModel(Model):
             yield Retry(waits, until - time.time(), stop)
             while (left := until - time.time()) > 0:  # by the wall clock, which runs on while a laptop sleeps
                 await asyncio.sleep(min(left, 30))
-            guard.observe(None)
+            guard.forget()

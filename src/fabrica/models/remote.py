@@ -80,7 +80,7 @@ class RemoteModel(Model):
                 try:
                     if quota := quota_from_headers(reply.headers):
                         yield quota
-                    if reply.status != 200:
+                    if reply.status != 200 or await _is_document(reply):
                         raise http_failure(reply.status, reply.headers, await reply.read_all(2**20))
                     while reader.response is None:
                         for delta in reader.feed(await reply.read()):
@@ -88,7 +88,7 @@ class RemoteModel(Model):
                 finally:
                     reply.release(finished=reader.response is not None)
             except ModelError as error:
-                failures.append(_scrubbed(error, headers))
+                failures.append(_scrubbed(error, headers, self.base_url))
             else:
                 yield reader.response
                 return
@@ -124,7 +124,7 @@ class RemoteModel(Model):
                 reply.release()
             if reply.status == 200:
                 break
-            failures.append(_scrubbed(http_failure(reply.status, reply.headers, body), headers))
+            failures.append(_scrubbed(http_failure(reply.status, reply.headers, body), headers, self.base_url))
             if not await self._cure(failures, None, self.name, headers):
                 raise failures[-1]
         try:
@@ -149,6 +149,11 @@ class RemoteModel(Model):
             raise error
         backoff = min(_FIRST_BACKOFF * 2.0 ** min(attempts - 1, 16), _MAX_BACKOFF) * random.uniform(0.5, 1)
         return backoff if error.retry_after is None else error.retry_after + random.uniform(0, _FIRST_BACKOFF)
+
+
+async def _is_document(reply: http.Connection) -> bool:
+    """Some gateways answer 200 with an error in JSON. Content-Type cannot tell, since a stream may have none."""
+    return (await reply.peek()).startswith(b"{")
 
 
 def base_headers(token: str | None) -> dict[str, str]:
@@ -193,11 +198,11 @@ def body_with_list(fields: Mapping[str, Any], key: str, pieces: list[bytes]) -> 
     return b",".join(pieces)
 
 
-def _scrubbed(error: ModelError, headers: Mapping[str, str]) -> ModelError:
+def _scrubbed(error: ModelError, headers: Mapping[str, str], url: str) -> ModelError:
     """Servers echo credentials in error messages, whole or in part."""
     message = re.sub(r"eyJ[\w-]{8,}(\.[\w-]*){0,2}", "[redacted]", str(error))
     token = headers.get("authorization", "").removeprefix("Bearer ")
-    for secret in (token, *token.split("."), headers.get("chatgpt-account-id", "")):
+    for secret in (token, *token.split("."), headers.get("chatgpt-account-id", ""), *re.findall("=([^&]+)", url)):
         if len(secret) >= 6:
             message = message.replace(secret, "[redacted]")
     error.args = (message,)

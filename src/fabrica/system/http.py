@@ -52,12 +52,15 @@ class Connection(asyncio.Protocol):
         while not self.status:
             await self._wait()
 
+    async def peek(self) -> bytes:
+        """The start of what `read` will give."""
+        while not self._chunks and not self._complete:
+            await self._wait()
+        return self._chunks[0] if self._chunks else b""
+
     async def read(self) -> bytes:
         """What has arrived of the body since the last call; empty at its end."""
-        while not self._chunks:
-            if self._complete:
-                return b""
-            await self._wait()
+        await self.peek()
         data = b"".join(self._chunks)
         self._chunks.clear()
         self._unread = 0

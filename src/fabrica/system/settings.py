@@ -35,6 +35,11 @@ class Settings:
     exclude: tuple[str, ...] = ()  # gitignore patterns of files whose content never goes to a model
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # key -> where it was set
 
+    @property
+    def shown_base_url(self) -> str | None:
+        """Fit to print or store: some services take their key in the query."""
+        return self.base_url and self.base_url.partition("?")[0]
+
 
 def load_settings(*, cwd: Path | None = None, **flags: object) -> Settings:
     """Read every layer afresh. A flag whose value is None was not given."""

@@ -55,6 +55,7 @@ class LoopbackBackend(Script[Request]):
         self.refusals: list[str] = []  # why requests were refused as malformed
         self.connections = 0  # accepted so far
         self._open: set[socket.socket] = set()
+        self._errors: list[Exception] = []
 
     def __enter__(self) -> Self:
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
@@ -72,6 +73,8 @@ class LoopbackBackend(Script[Request]):
         for connection in list(self._open):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
+        if self._errors:
+            raise self._errors[0]
 
     @property
     def open_connections(self) -> int:
@@ -127,7 +130,11 @@ class LoopbackBackend(Script[Request]):
                 return refusal
             if self.context_window and len(request.body) // 4 > self.context_window:
                 return Fault.failed("context_length_exceeded", "Your input exceeds the context window of this model.")
-            return self._next_step(request)
+            try:
+                return self._next_step(request)
+            except Exception as error:  # such as a failed assertion in a step, which a retry would hide
+                self._errors.append(error)
+                return Fault.http(400, {"detail": f"The script raised {error!r}"})
         if path == "/oauth/token":
             return Fault.http(*account.refresh(request.json["refresh_token"]))
         documents = {

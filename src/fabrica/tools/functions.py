@@ -12,6 +12,8 @@ from fabrica.core.records import to_json
 from fabrica.core.tools import RegisteredTool, ToolDefinition
 from fabrica.core.validation import problems_in
 
+_SCALAR_MISMATCHES = ("int_type", "float_type", "bool_type")
+
 
 def function_tool(
     function: Callable[..., Any], *, name: str | None = None, description: str | None = None
@@ -40,8 +42,8 @@ def function_tool(
         raise ToolSignatureError(f"{name} cannot be a tool: {reason}") from None
 
     def invoke(arguments: Mapping[str, Any]) -> Any:
-        try:  # as JSON, so that dates, tuples and enums are read as the schema describes them
-            valid = model.model_validate_json(to_json(arguments), extra="forbid")
+        try:
+            valid = _validated(model, to_json(arguments))
         except ValidationError as error:
             raise ToolError(f"Invalid arguments: {problems_in(error)}", code="invalid_arguments") from None
         given = list(zip(parameters, [valid] if takes_payload else vars(valid).values(), strict=True))
@@ -54,6 +56,20 @@ def function_tool(
         return await invoke(arguments)
 
     return RegisteredTool(definition, invoke_async if inspect.iscoroutinefunction(target) else invoke)
+
+
+def _validated(model: type[BaseModel], arguments: str) -> BaseModel:
+    """Never `true` for a number or "off" for a boolean. Else lax: strict mode refuses dates after a custom validator."""
+    try:
+        return model.model_validate_json(arguments, strict=True, extra="forbid")
+    except ValidationError as error:
+        if any(problem["type"] in _SCALAR_MISMATCHES and not _is_whole(problem["input"]) for problem in error.errors()):
+            raise
+    return model.model_validate_json(arguments, extra="forbid")
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, float) and value.is_integer()  # JSON Schema counts 3.0 as an integer
 
 
 def _unbound(function: Any) -> Any:

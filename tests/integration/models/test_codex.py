@@ -7,6 +7,8 @@ import pytest
 
 from fabrica import Agent
 from fabrica.models import CodexModel
+from fabrica.models.codex import catalog
+from fabrica.models.providers import load_model
 from fabrica.models.quota import quota_from_headers
 from fabrica.testing import Fault, Reply
 from tests.support import collect, wait_until
@@ -249,3 +251,19 @@ async def test_waiting_for_quota_goes_on_after_the_reset(backend, monkeypatch, e
         backend.account.used_percent, backend.account.resets_at = 95, resets_at
     backend.script(lambda request: str(time.time() >= resets_at))
     assert (await Agent(quota_reserve=20, wait_for_quota=True).run("hi")).output == "True"
+
+
+async def test_an_old_quota_report_is_not_trusted(backend, monkeypatch):
+    agent, statuses = Agent(quota_reserve=20), []
+    backend.script(then="ok")
+    for backend.account.used_percent in (50, 95, 0):
+        statuses.append((await agent.run("hi")).status)
+        monkeypatch.setattr("fabrica.models.quota_guard._FRESH_SECONDS", 0)
+    assert (statuses, len(backend.requests)) == (["success", "quota_reserve", "success"], 2)
+
+
+def test_a_model_knows_its_name_once_it_is_loaded(backend, monkeypatch):
+    catalog.remember_default("from-another-backend", "http://127.0.0.1:1")
+    assert load_model(CodexModel()).name == catalog.DEFAULT_MODEL
+    monkeypatch.setenv("FABRICA_MODEL", "gpt-6.2-sol")
+    assert load_model(CodexModel()).name == "gpt-6.2-sol"

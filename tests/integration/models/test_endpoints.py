@@ -4,7 +4,7 @@ import pytest
 
 from fabrica import Agent, ToolOutput
 from fabrica.models import ChatModel, ResponsesModel
-from fabrica.testing import Fault, Reply
+from fabrica.testing import Fault, LoopbackBackend, Reply
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 both = pytest.mark.parametrize("kind", [ChatModel, ResponsesModel])
@@ -77,3 +77,28 @@ async def test_a_model_without_reasoning_is_asked_again_without_it(backend):
     backend.script(Fault.http(400, {"error": {"param": "include", "message": "Not supported"}}), "ok")
     assert (await Agent(model=ResponsesModel("m", base_url=backend.openai_url)).run("hi")).output == "ok"
     assert ["include" in request.json for request in backend.requests] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "said"),
+    [
+        (chat_stream({"content": "half"}, finish="abort"), "broken_stream", "aborted"),
+        (Fault.http(200, "data: [DONE]\n\n"), "empty_response", "neither"),
+        (Fault.http(200, {"error": {"message": "No credit"}}), "invalid_response", "No credit"),
+        (Fault.http(400, [{"error": {"message": "Bad field"}}]), "request_rejected", "Bad field"),
+        (Fault.http(400, "prompt is too long"), "context_length_exceeded", "too long"),
+        (lambda request: Fault.http(404, f"No {request.path}"), "request_rejected", "key=[redacted]"),
+    ],
+)
+async def test_a_servers_own_way_of_failing(backend, fault, status, said):
+    backend.script(then=fault)
+    result = await Agent(model=ChatModel("m", base_url=f"{backend.openai_url}?key=canary-key")).run("hi")
+    assert result.status == status and said in result.error
+
+
+def test_the_backend_does_not_hide_a_failed_assertion_in_its_script():
+    def step(request):
+        raise AssertionError("unexpected")
+
+    with pytest.raises(AssertionError, match="unexpected"), LoopbackBackend().script(step, then="ok") as backend:
+        Agent(model=ChatModel("m", base_url=backend.openai_url)).run_sync("hi")

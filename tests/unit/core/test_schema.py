@@ -149,3 +149,12 @@ def test_random_schemas_round_trip():
 def test_an_unusable_schema_is_refused_at_construction(schema):
     with pytest.raises(InputError, match="chema"):
         Agent(output_type=schema)
+
+
+def test_descriptions_and_allowed_keys_reach_the_model():
+    class Scores(BaseModel):
+        by_level: dict[Literal["low", "high"], int]
+        tree: Tree
+
+    sent = json.dumps(StrictSchema(Scores.model_json_schema()).schema)
+    assert "A reference with siblings" in sent and '"enum": ["low", "high"]' in sent

@@ -54,3 +54,15 @@ async def test_a_prompt_that_can_never_fit_fails_at_once_and_does_not_spoil_the_
     assert (failed.status, len(backend.requests)) == ("context_length_exceeded", 1)
     backend.script(then="ok")
     assert (await Agent().run("Never mind", history=failed.history)).output == "ok"
+
+
+async def test_the_summariser_reads_every_turn_and_standing_rules_stay(backend):
+    backend.context_window = 4000
+    backend.script(then="Noted.")
+    agent, history = Agent(), [TextMessage("NEVER delete prod", "system")]
+    for turn in range(20):
+        history = (await agent.run(f"<turn {turn}> " + "word " * 200, history=history)).history
+    summaries = [each.body for each in backend.requests if each.json["instructions"] == SUMMARY_INSTRUCTIONS]
+    seen = b"".join([*summaries, backend.requests[-1].body])
+    assert summaries and all(b"<turn %d>" % turn in seen for turn in range(20))
+    assert history[0].text == "NEVER delete prod"

@@ -95,3 +95,9 @@ async def test_typed_output_and_resuming_a_finished_run(backend):
 def test_an_unknown_state_is_refused():
     with pytest.raises(InputError, match="reasoning, tool_call, response"):
         Agent(state_models={"planning": "m"})
+
+
+async def test_an_empty_last_response_leaves_the_one_before_as_the_answer():
+    model = ScriptedModel(think("response"), respond("12", "response"), respond(None))
+    *_, last = await collect(Agent(model=model, mode="graph").run_stream("go"))
+    assert (last.response, last.result.output) == (None, "12")

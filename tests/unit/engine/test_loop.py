@@ -1,13 +1,16 @@
 import asyncio
+import datetime
 import itertools
 import sys
 import threading
+from contextlib import asynccontextmanager
 
 import pytest
 from pydantic import BaseModel
 
-from fabrica import Agent, RunFailedError, Usage
+from fabrica import Agent, ImagePart, InputError, RunFailedError, ToolOutput, Usage
 from fabrica.core.messages import unanswered_calls
+from fabrica.core.ports import Toolset
 from fabrica.models import Model
 from fabrica.testing import Fault, Reply, ScriptedModel
 from tests.support import collect
@@ -208,3 +211,62 @@ async def test_a_model_that_raises_still_gives_one_terminal_event():
 
     [event] = await collect(Agent(model=Broken()).run_stream("go"))
     assert (event.error_code, event.message) == ("llm_error", "The model raised KeyError: 'oops'")
+
+
+@pytest.mark.parametrize("reaction", ["raises", "returns"])
+async def test_a_tool_cannot_swallow_a_cancellation(reaction):
+    started = asyncio.Event()
+
+    async def stubborn() -> None:
+        try:
+            started.set()
+            await asyncio.sleep(60)
+        except asyncio.CancelledError:
+            if reaction == "raises":
+                raise ConnectionError from None
+
+    model = ScriptedModel(Reply.call("stubborn"), "went on")
+    run = asyncio.create_task(Agent(model=model, tools=[stubborn]).run("go"))
+    await started.wait()
+    run.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    assert len(model.requests) == 1
+
+
+async def test_a_timeout_keeps_the_results_of_calls_that_had_finished():
+    async def nap(seconds: int) -> str:
+        await asyncio.sleep(seconds)
+        return "rested"
+
+    model = ScriptedModel(Reply(calls=[("nap", {"seconds": 60}), ("nap", {"seconds": 0})]))
+    result = await Agent(model=model, tools=[nap], concurrent_tools=True, timeout=0.5).run("go")
+    assert sorted(each.status for each in result.tool_results) == ["interrupted", "success"]
+
+
+async def test_the_timeout_covers_opening_the_tools():
+    class Slow(Toolset):
+        @asynccontextmanager
+        async def open(self):
+            yield await asyncio.sleep(60)
+
+    assert (await Agent(model=ScriptedModel(), tools=[Slow()], timeout=0.01).run("go")).status == "timeout"
+
+
+async def test_odd_results(backend):
+    def by_day() -> dict:
+        return {datetime.date(2026, 1, 2): 3}
+
+    def bad_image() -> ToolOutput:
+        return ToolOutput([ImagePart("data:image/png;base64,AAAA")])
+
+    backend.script(Reply(calls=[("by_day", {}), ("bad_image", {})]), "ok")
+    result = await Agent(tools=[by_day, bad_image]).run("go")
+    dated, image = backend.requests[1].tool_outputs
+    assert (result.output, dated) == ("ok", '{"2026-01-02": 3}') and "not a PNG" in image
+
+
+@pytest.mark.parametrize("options", [{"max_steps": None}, {"timeout": "1"}, {"instructions": None}, {"model": 3}])
+def test_wrong_arguments_are_refused_at_construction(options):
+    with pytest.raises(InputError):
+        Agent(**options)

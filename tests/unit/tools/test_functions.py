@@ -89,3 +89,14 @@ def test_two_tools_cannot_share_a_name():
 
     with pytest.raises(InputError, match="Two tools are named same"):
         Agent(tools=[same, same])
+
+
+def test_scalars_are_not_coerced():
+    def set_up(count: int = 0, loud: bool = False) -> int:
+        return count
+
+    handler = function_tool(set_up).handler
+    assert handler({"count": 3.0}) == 3
+    for arguments in ({"count": True}, {"count": "3"}, {"count": 3.5}, {"loud": "off"}):
+        with pytest.raises(ToolError, match="Invalid arguments"):
+            handler(arguments)

@@ -33,19 +33,20 @@ def listed_models(document: dict[str, Any]) -> list[ModelInfo]:
     return [_info(entry) for entry in entries if entry.get("visibility", "list") == "list"]
 
 
-def default_model() -> str:
+def default_model(base_url: str) -> str:
     """The built-in default, or the model that took its place when the account refused it."""
     with suppress(InputError, ValueError, LookupError, TypeError):
         stored = json.loads(read_text(_memory(), max_bytes=4096))
-        if stored["version"] == 1 and stored["replaces"] == DEFAULT_MODEL:
+        if (stored["version"], stored["replaces"], stored["base_url"]) == (1, DEFAULT_MODEL, base_url):
             return str(stored["model"])
     return DEFAULT_MODEL
 
 
-def remember_default(name: str) -> None:
+def remember_default(name: str, base_url: str) -> None:
+    stored = {"version": 1, "replaces": DEFAULT_MODEL, "base_url": base_url, "model": name}
     with suppress(OSError):  # without it, the next process finds out again
         _memory().parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(_memory(), json.dumps({"version": 1, "replaces": DEFAULT_MODEL, "model": name}).encode())
+        write_atomic(_memory(), json.dumps(stored).encode())
 
 
 def _memory() -> Path:

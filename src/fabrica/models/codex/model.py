@@ -51,6 +51,9 @@ class CodexModel(RemoteModel):
         self._settings = settings
         self._apply(settings or Settings())
 
+    def prepare(self) -> None:
+        self._prepared_login()
+
     async def quota(self) -> Quota:
         return quota_from_usage(await self._get("wham/usage"))
 
@@ -81,7 +84,7 @@ class CodexModel(RemoteModel):
                     "The Codex login goes only over HTTPS or to loopback. Correct FABRICA_CODEX_BASE_URL."
                 )
             if not self._named:
-                self.name = catalog.default_model()
+                self.name = catalog.default_model(self.base_url)
             self._login = Login(settings.codex_auth_file)
         return self._login
 
@@ -134,7 +137,7 @@ class CodexModel(RemoteModel):
             raise ModelError(f"This account cannot use the model {refused}. {choice}", code=error.code)
         if self.name == refused:  # else a concurrent run has chosen already
             self.name = others[0]
-            catalog.remember_default(self.name)
+            catalog.remember_default(self.name, self.base_url)
             logging.getLogger("fabrica").warning(
                 "This account cannot use %s, so the default model is now %s.", refused, self.name
             )
