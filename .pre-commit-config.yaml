@@ -13,7 +13,7 @@ repos:
         types: [python]
       - id: import-rules
         name: import rules
-        entry: scripts/uv run --group lint lint-imports
+        entry: scripts/uv run --group lint lint-imports --no-cache
         language: system
         files: ^src/
         pass_filenames: false

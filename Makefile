@@ -29,7 +29,7 @@ check: .venv-interop/.installed ## Format, lint, types and import rules
 	.venv-interop/bin/ruff format --check .
 	.venv-interop/bin/ruff check .
 	.venv-interop/bin/mypy
-	.venv-interop/bin/lint-imports
+	.venv-interop/bin/lint-imports --no-cache
 
 test-interop: .venv-interop/.installed .venv-crewai/.installed .tools/.installed ## Real frameworks, Codex CLI, MCP, Temporal (Linux)
 	scripts/isolated .venv-interop/bin/python -m pytest -q -n 2 --dist loadfile tests/interop -m "not crewai"

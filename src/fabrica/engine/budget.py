@@ -41,7 +41,7 @@ class Budget:
                 return await work
         except TimeoutError:
             if clock.expired():
-                raise self._out_of_time() from None
+                raise self.out_of_time() from None
             raise
 
     def on_the_clock(self, events: AsyncGenerator[Event, None], deadline: float | None) -> AsyncGenerator[Event, None]:
@@ -54,9 +54,9 @@ class Budget:
                 yield (event := await self.within(anext(events), deadline))
                 if result_of(event):
                     return
-        raise self._out_of_time()
+        raise self.out_of_time()
 
-    def _out_of_time(self) -> FabricaError:
+    def out_of_time(self) -> FabricaError:
         message = f"The run timed out after {self.timeout:g} s. Raise --timeout (`timeout=`)."
         return FabricaError(message, code="timeout")
 

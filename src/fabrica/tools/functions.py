@@ -59,7 +59,7 @@ def function_tool(
 
 
 def _validated(model: type[BaseModel], arguments: str) -> BaseModel:
-    """Never `true` for a number or "off" for a boolean. Else lax: strict mode refuses dates after a custom validator."""
+    """Never `true` for a number or "off" for a boolean. Else lax, as custom validators expect."""
     try:
         return model.model_validate_json(arguments, strict=True, extra="forbid")
     except ValidationError as error:
