@@ -52,6 +52,7 @@ class Sandbox:
     write: Sequence[Path] = ()
     protect: Sequence[Path] = ()  # stay read-only inside a writable folder; if missing, they cannot be created
     hide: Sequence[Path] = ()  # a folder looks empty, and a file cannot be opened
+    stand_ins: Mapping[Path, Path] = field(default_factory=dict)  # a visible file, and the one to show in its place
     network: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)  # the whole environment
 
@@ -106,7 +107,10 @@ class Sandbox:
         for path in map(_real, self.hide):
             if os.path.exists(path):
                 view.close(path, "hidden", cleanup)
-        return view.arguments([*system, *self.read, *writable])
+        arguments = view.arguments([*system, *self.read, *writable])
+        for path, stand_in in self.stand_ins.items():
+            arguments += ["--ro-bind", str(stand_in), str(_real(path))]
+        return arguments
 
 
 def sandbox_problem() -> str | None:

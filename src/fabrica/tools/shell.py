@@ -3,8 +3,9 @@
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,14 +18,22 @@ from fabrica.system import paths
 from fabrica.system.sandbox import Sandbox, SandboxError, private_paths, sandbox_problem
 from fabrica.tools.approval import Action
 from fabrica.tools.confinement import GIT, PROTECTED_NAMES, Workspace, git_folder_behind
+from fabrica.tools.document import with_newlines
 from fabrica.tools.secrets import mask_secrets
 
 _MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
 _SHOWN_CHARS = 15_000  # of the output's start, and as many of its end
 _KEPT_BYTES = 2**18  # far more than is shown, so that a secret is masked before anything is cut
 _PACKAGE_FOLDERS = ("node_modules", "site-packages")  # their .pem files are public, and needed
-_TOOLCHAINS = ("~/.local/share/uv/python", "~/.pyenv/versions", "~/.rustup/toolchains")
+_TOOLCHAINS = (  # where the links and shims on a PATH lead
+    *("~/.local/share/uv/python", "~/.local/share/uv/tools", "~/.local/share/pipx/venvs", "~/.local/pipx/venvs"),
+    *("~/.pyenv", "~/.rustup"),
+)
 _PASSED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "VIRTUAL_ENV")
+_SKIP_IN_COPY = """
+index=$1 && cd "$2" && shift 2 && cp -p "$index" "$0" && export GIT_INDEX_FILE="$0" &&
+git --literal-pathspecs ls-files -z -- "$@" | git update-index --no-split-index --skip-worktree -z --stdin
+"""
 
 
 @dataclass(frozen=True)
@@ -56,15 +65,34 @@ async def _run(workspace: Workspace, command: str, timeout: float) -> str:
     sandbox, output = await in_thread(_sandbox, workspace), _Output()
     shell = shutil.which("bash", path=os.defpath) or "/bin/sh"
     try:
-        result = await sandbox.run_async(
-            ["/bin/sh", "-c", 'exec "$0" -c "$1" 2>&1', shell, command], timeout=timeout, on_stdout=output.take
-        )
+        with tempfile.TemporaryDirectory(prefix="fabrica-") as scratch:
+            sandbox = replace(sandbox, stand_ins=await _git_indexes(sandbox, Path(scratch)))
+            result = await sandbox.run_async(
+                ["/bin/sh", "-c", 'exec "$0" -c "$1" 2>&1', shell, command], timeout=timeout, on_stdout=output.take
+            )
     except SandboxError as error:
         raise ToolError(str(error)) from None
     text = await in_thread(output.text)
     if result.timed_out:
         raise ToolError(f"The command was stopped after {timeout:g} s.\n{text}".rstrip(), code="timeout")
     return f"{text}\n[exit code {result.returncode}]".lstrip("\n")
+
+
+async def _git_indexes(sandbox: Sandbox, scratch: Path) -> dict[Path, Path]:
+    """Each repository's index, and a copy in which Git skips the hidden files.
+
+    Else `git diff` would fail on a hidden file, and print a hidden folder's files in full, as deleted.
+    """
+    copies: dict[Path, Path] = {}
+    hidden = [Path(os.path.realpath(path)) for path in sandbox.hide]
+    for marker in dict.fromkeys(path for path in sandbox.protect if path.name == GIT):
+        index, copy = (git_folder_behind(marker) or [marker])[0] / "index", scratch / str(len(copies))
+        names = [str(path.relative_to(marker.parent)) for path in hidden if marker.parent in path.parents]
+        if names and os.path.isfile(index):
+            command = ["/bin/sh", "-c", _SKIP_IN_COPY, str(copy), str(index), str(marker.parent), *names]
+            if not (await replace(sandbox, write=[scratch]).run_async(command, timeout=60)).returncode:
+                copies[index] = copy
+    return copies
 
 
 def _sandbox(workspace: Workspace) -> Sandbox:
@@ -82,6 +110,8 @@ def _sandbox(workspace: Workspace) -> Sandbox:
     search_path = [each for each in os.get_exec_path() if os.path.isabs(each)]
     env = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
     env |= {"PATH": os.pathsep.join(search_path), "HOME": "/tmp", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat"}
+    if os.path.isdir(rustup := os.path.expanduser("~/.rustup")):
+        env["RUSTUP_HOME"] = rustup  # else it is looked for in HOME
     return Sandbox(root, read=_programs(root, search_path), protect=protect, hide=hide, env=env)
 
 
@@ -135,7 +165,7 @@ class _Output:
         return True
 
     def text(self) -> str:
-        text = mask_secrets(printable(self._kept.decode(errors="replace")))[0].rstrip()
+        text = mask_secrets(printable(with_newlines(self._kept.decode(errors="replace"), "\n")))[0].rstrip()
         if len(text) <= 2 * _SHOWN_CHARS and self._size == len(self._kept):
             return text
         shown = min(_SHOWN_CHARS, len(text) // 2)

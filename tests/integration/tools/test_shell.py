@@ -114,3 +114,25 @@ def test_through_the_command_line(cli, backend):
     backend.script(Reply.call("run_command", command="cat people.csv"), "done")
     assert cli("run", "--tools", "shell", "--approve", "shell", "go").exit_code == 0
     assert backend.requests[1].tool_outputs == ["cat: people.csv: Permission denied\n[exit code 1]"]
+
+
+@pytest.mark.parametrize("repository", [".", "inner"])
+def test_git_skips_tracked_files_that_are_hidden(repository):
+    files = {".npmrc": "private\n", "[data]/people.csv": "private\n", "app.py": "old\n"}
+    make({f"{repository}/{name}": text for name, text in files.items()})
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm first"
+    subprocess.run(commit, shell=True, check=True, cwd=repository)
+    index = Path(repository, ".git/index").read_bytes()
+    command = "echo new >app.py; git status --short; git diff | tail -2; git diff HEAD --name-only; git grep private"
+    assert run(f"cd {repository}; {command}", exclude=["?data?/"]) == " M app.py\n-old\n+new\napp.py\n[exit code 1]"
+    assert Path(repository, ".git/index").read_bytes() == index
+
+
+@pytest.mark.parametrize("installed", [".local/share/uv/tools", ".local/share/pipx/venvs"])
+def test_a_program_that_is_linked_onto_the_path_works(home, monkeypatch, installed):
+    make({(program := home / installed / "lint/bin/lint"): "#!/bin/sh\nprintf '50%%\\rdone'"})
+    program.chmod(0o755)
+    (home / ".local/bin").mkdir()
+    (home / ".local/bin/lint").symlink_to(program)
+    monkeypatch.setenv("PATH", f"{home}/.local/bin:{os.environ['PATH']}")
+    assert run("lint") == "50%\ndone\n[exit code 0]"
