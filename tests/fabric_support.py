@@ -7,6 +7,8 @@ import shutil
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from fabrica.fabric import ManifestError, compose_fabric_agent, find_fabric_agent, get_runner
 from fabrica.fabric.documents import parse_document
 from fabrica.fabric.drawing import draw_tasks
@@ -138,23 +140,55 @@ class Conformance:
         result = compose_fabric_agent(solo(again, max_iter=3), runtime, model=model).run_sync()
         assert (result.status, len(model.requests), calls) == ("max_steps", 3, [0, 1]) and "max_iter" in result.error
 
-    async def test_a_timeout_cancels_the_tool_and_asks_the_model_no_more(self, runtime):
-        cancelled = asyncio.Event()
+    async def test_cancelling_stops_the_tool_and_asks_the_model_no_more(self, runtime):
+        started, cancelled = asyncio.Event(), asyncio.Event()
 
         async def wait() -> str:
             """Wait."""
             try:
-                await asyncio.sleep(60)
+                started.set()
+                await asyncio.sleep(600)
             finally:
                 cancelled.set()
 
-        await compose_fabric_agent(solo(), runtime, model=ScriptedModel("loads the framework")).run()
         model = ScriptedModel(Reply.call("wait"), then="late")
-        result = await compose_fabric_agent(
-            solo(wait), runtime, model=model, timeout=0.2 if runtime == "native" else 2
-        ).run()
-        await asyncio.sleep(0.1)
-        assert (result.status, cancelled.is_set(), len(model.requests)) == ("timeout", True, 1)
+        running = asyncio.create_task(compose_fabric_agent(solo(wait), runtime, model=model).run())
+        await started.wait()
+        running.cancel()
+        await asyncio.wait([running])
+        await asyncio.sleep(0.1)  # time for a framework's thread to ask again, if it could
+        assert (running.cancelled(), cancelled.is_set(), len(model.requests)) == (True, True, 1)
+
+    def test_a_timeout(self, runtime):
+        model = ScriptedModel(then=Reply("late", delay=600))
+        assert compose_fabric_agent(solo(), runtime, model=model, timeout=0.05).run_sync().status == "timeout"
+
+    def test_a_stream_that_breaks_off_is_retried_whatever_the_next_attempt_says(self, runtime, backend, quick_retries):
+        backend.script(Fault.cut("Hel"), "Goodbye.")
+        events = []
+        assert compose_fabric_agent(solo(), runtime).run_sync(on_event=events.append).output == "Goodbye."
+        assert {"text_delta", "retry"} <= {each.event.event_type for each in events if each.event}
+
+    def test_arguments_that_are_not_json_go_back_to_the_model(self, runtime, backend):
+        calls = []
+
+        def wipe(folder: str = "everything") -> None:
+            """Wipe."""
+            calls.append(folder)
+
+        backend.script(Reply(calls=[("wipe", '{"folder": "tm')]), lambda request: request.tool_outputs[0])
+        assert "must be one JSON object" in compose_fabric_agent(solo(wipe), runtime).run_sync().output
+        assert not calls
+
+    @pytest.mark.parametrize("phase", ["start", "progress", "finish"])
+    def test_a_listeners_exception_reaches_the_caller(self, runtime, phase):
+        def listen(event):
+            if event.phase == phase:
+                raise KeyError("mine")
+
+        model = ScriptedModel(then=Reply("late", delay=600 * (phase == "start")))
+        with pytest.raises(KeyError, match="mine"):
+            compose_fabric_agent(solo(), runtime, model=model).run_sync(on_event=listen)
 
     def test_delegation(self, runtime):
         def secret() -> int:

@@ -12,7 +12,7 @@ import click
 from fabrica import fabric
 from fabrica.cli.options import json_option, model_options
 from fabrica.cli.output import JSON_WANTED, fail, global_flag, note, print_json, report_usage, say
-from fabrica.core.errors import FabricaError
+from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.records import to_json
 from fabrica.fabric.errors import NotFoundError
 from fabrica.system.files import decode_text, read_text
@@ -198,11 +198,13 @@ def _run_team(
     from fabrica.cli.render import ask_on_terminal
     from fabrica.fabric.runners.local_cli import ProgramRunner
     from fabrica.fabric.runners.registry import runtime_name, select_runtime
-    from fabrica.fabric.team import parse_team
+    from fabrica.fabric.team import INPUT_ALIASES, parse_team
 
     config = _find(names, runtime_name(framework))
     team = parse_team(config)
     team.with_inputs(inputs)  # a missing input is reported before any question is asked
+    if team.inputs and (unused := inputs.keys() - {*team.inputs, "input", *INPUT_ALIASES}):
+        note(f"Warning: no text uses --var {', '.join(sorted(unused))}. The inputs are: {', '.join(team.inputs)}.")
     options["ask"] = ask_on_terminal if sys.stderr.isatty() else None
     if profile is None:
         runner = fabric.get_runner(select_runtime(framework, config), **options)
@@ -256,11 +258,14 @@ def _inputs(text: str | None, file: str | None, variables: tuple[str, ...]) -> d
     if wrong := [each for each in variables if "=" not in each[1:]]:
         raise click.UsageError(f"--var takes NAME=TEXT, not {wrong[0]!r}.")
     if file == "-":
-        if len(data := sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)) > _MAX_INPUT_BYTES:
-            raise click.UsageError(f"The piped input is over {_MAX_INPUT_BYTES >> 20} MiB. Pipe less.")
+        data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1) if sys.stdin else b""
+        if len(data) > _MAX_INPUT_BYTES:
+            raise InputError(f"The piped input is over {_MAX_INPUT_BYTES >> 20} MiB. Pipe less.")
         text = decode_text(data, "The piped input")
     elif file is not None:
         text = read_text(file, max_bytes=_MAX_INPUT_BYTES)
+    if text is not None and not text.strip():  # an unset variable or an empty pipe is not worth a team's requests
+        raise InputError("The input is blank. Give text with -i TEXT or -f FILE.", code="missing_input")
     inputs = {name: value for name, _, value in (each.partition("=") for each in variables)}
     return inputs if text is None else {**inputs, "input": text}
 

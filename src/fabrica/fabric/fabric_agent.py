@@ -31,21 +31,35 @@ class FabricAgent:
     async def run(
         self, inputs: Mapping[str, Any] | None = None, *, on_event: Callable[[TaskEvent], object] | None = None
     ) -> FabricResult:
-        """Run to the end. A failed run is a result too: see `succeeded`."""
+        """Run to the end. A failed run is a result too: see `succeeded`. Only `on_event`'s exception is raised."""
         try:
             team = self._team.with_inputs(inputs or {})
         except FabricaError as error:
             return FabricResult(error.code, error=str(error), runtime=self.runtime)
-        run = TeamRun(team, self._runner.answer, self._models, self._knowledge, on_event)
+        clock, raised = asyncio.timeout(self._budget.timeout), list[Exception]()
+
+        def listen(event: TaskEvent) -> None:
+            try:
+                if on_event and not raised:
+                    on_event(event)
+            except Exception as error:  # a framework would take it for its own, or for a tool's
+                raised.append(error)
+                if not clock.expired():
+                    clock.reschedule(0)
+
+        run = TeamRun(team, self._runner.answer, self._models, self._knowledge, listen)
         async with AsyncExitStack() as resources:
             try:
-                async with asyncio.timeout(self._budget.timeout) as clock:
+                async with clock:
                     run.tools = await self._toolkit.open(resources)
                     await self._runner.run_tasks(run)
             except Exception as error:
-                run.failure = run.failure or (self._budget.out_of_time() if clock.expired() else expected_cause(error))
+                if not raised and not run.failure:
+                    run.failure = self._budget.out_of_time() if clock.expired() else expected_cause(error)
             finally:
                 await run.close()
+        if raised:
+            raise raised[0]
         output = "" if run.failure else run.results[team.tasks[-1].name]
         return FabricResult(
             run.failure.code if run.failure else "success",

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypedDict
 
 from fabrica.core.ports import Model
@@ -14,15 +14,15 @@ from fabrica.system.settings import Settings
 if TYPE_CHECKING:
     from fabrica.fabric.vendor import VendorCalls
 
-_NOT_ON_CODEX = re.compile(r"(?i)/|claude|gemini|llama|mistral|^(?:haiku|sonnet|opus|gpt-[34])")
+_NOT_ON_CODEX = re.compile(r"(?i)/|claude|deepseek|gemini|llama|mistral|qwen|^(?:haiku|sonnet|opus|gpt-[34]|o[134]\b)")
 
 
 class FabricOptions(TypedDict, total=False):
-    """The keyword arguments of a runner and of the facade. docs/fabric.md describes each."""
+    """The keyword arguments of a runner and of the facade. docs/fabric-api.md describes each."""
 
     model: Model | str | None
     settings: Settings | None
-    allow_tools: Iterable[str]
+    allow_tools: Collection[str]
     ask: Callable[[str, str], bool] | None
     workspace: str | os.PathLike[str] | None
     mcp_config: str | os.PathLike[str] | None

@@ -51,7 +51,7 @@ class TeamRun:
         answer: Callable[[Turn, str], Awaitable[str]],
         models: Mapping[str, Model],
         knowledge: str,
-        on_event: Callable[[TaskEvent], object] | None,
+        on_event: Callable[[TaskEvent], object],
     ) -> None:
         self.team, self.models, self.knowledge = team, models, knowledge
         self.tools: Mapping[str, Sequence[RegisteredTool]] = {}  # by agent
@@ -115,8 +115,7 @@ class TeamRun:
         elif not self.is_over:
             if isinstance(spent := event.event, UsageEvent):
                 self.usage[spent.model] = self.usage.get(spent.model, Usage()) + spent.usage
-            if self._on_event:
-                self._on_event(event)
+            self._on_event(event)
 
     def _delegation(self, task: Task, member: Member) -> list[RegisteredTool]:
         """A coworker works with its own tools and cannot hand the job on, so no chain of them runs for ever."""

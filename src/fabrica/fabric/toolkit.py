@@ -134,6 +134,8 @@ class Toolkit:
 
 def _as_tool(given: Any) -> Tool:
     """Also a tool class or object in the style of CrewAI and LangChain, whose work is done by `_run`."""
+    from pydantic import BaseModel
+
     from fabrica.tools.functions import function_tool
 
     if inspect.isclass(given) and hasattr(given, "_run"):
@@ -142,9 +144,23 @@ def _as_tool(given: Any) -> Tool:
         return given
     if not hasattr(given, "_run"):
         return function_tool(given)
-    work: Callable[..., Any] = getattr(given, "func", None) or getattr(given, "coroutine", None) or given._run
+    wrapped = getattr(given, "func", None) or getattr(given, "coroutine", None)
+    work: Callable[..., Any] = wrapped or given._run
+    schema = getattr(given, "args_schema", None) or (None if wrapped else getattr(given, "tool_call_schema", None))
+    if inspect.isclass(schema) and issubclass(schema, BaseModel):
+        work = _taking(schema, work)
     name = "_".join(str(getattr(given, "name", type(given).__name__)).split())
     return function_tool(work, name=name, description=getattr(given, "description", None))
+
+
+def _taking(schema: type, work: Callable[..., Any]) -> Callable[..., Any]:
+    """The schema has the descriptions, and `_run` may take `**kwargs` or the framework's own arguments."""
+
+    def call(payload: Any) -> Any:
+        return work(**dict(payload))
+
+    call.__annotations__ = {"payload": schema}
+    return call
 
 
 def _unique(tools: Iterable[Tool | Reference]) -> Iterable[Tool | Reference]:

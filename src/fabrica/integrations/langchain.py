@@ -24,7 +24,7 @@ try:
     from langchain_core.runnables import Runnable, RunnableMap, RunnablePassthrough
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
     from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
-    from pydantic import BaseModel
+    from pydantic import BaseModel, Field
 except ImportError:
     require_extra("langgraph", "fabrica.integrations.langchain")
     raise
@@ -37,15 +37,14 @@ class FabricaChatModel(BaseChatModel):
     """`create_agent(FabricaChatModel(), tools)`. `model` is a Fabrica model, a name, or None for the settings' own."""
 
     reasoning_effort: str | None = None
-    _bridge: Bridge
+    bridge: Bridge = Field(exclude=True, repr=False)  # a field, because `configurable_fields` rebuilds from those
 
     def __init__(self, model: Model | str | None = None, **fields: Any) -> None:
-        super().__init__(**fields)
-        self._bridge = Bridge(model, _translated)
+        super().__init__(**{"bridge": Bridge(model or fields.pop("model_name", None), _translated), **fields})
 
     @property
     def model_name(self) -> str:
-        return self._bridge.name
+        return self.bridge.name
 
     @property
     def _llm_type(self) -> str:
@@ -54,7 +53,7 @@ class FabricaChatModel(BaseChatModel):
     @property
     def _identifying_params(self) -> dict[str, Any]:
         """The key of LangChain's response cache."""
-        return {"model_name": self._bridge.model.name, "reasoning_effort": self.reasoning_effort}
+        return {"model_name": self.bridge.model.name, "reasoning_effort": self.reasoning_effort}
 
     def _resolve_model_profile(self) -> ModelProfile:
         return ModelProfile(tool_calling=True, tool_choice=True, structured_output=True, image_inputs=True)
@@ -90,7 +89,7 @@ class FabricaChatModel(BaseChatModel):
     async def _agenerate(
         self, messages: list[lc.BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        answer = await self._bridge.answer(self._prompt(messages, stop, kwargs))
+        answer = await self.bridge.answer(self._prompt(messages, stop, kwargs))
         calls = answer.response.tool_calls
         message = lc.AIMessage(
             answer.text,
@@ -116,7 +115,7 @@ class FabricaChatModel(BaseChatModel):
     async def _astream(
         self, messages: list[lc.BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncGenerator[ChatGenerationChunk, None]:
-        async with aclosing(self._bridge.stream(self._prompt(messages, stop, kwargs))) as events:
+        async with aclosing(self.bridge.stream(self._prompt(messages, stop, kwargs))) as events:
             async for event in events:
                 chunk = lc.AIMessageChunk(content=event) if isinstance(event, str) else _last_chunk(event)
                 yield ChatGenerationChunk(message=chunk)

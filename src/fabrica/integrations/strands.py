@@ -38,10 +38,16 @@ class FabricaStrandsModel(StrandsModel):
     """`Agent(model=FabricaStrandsModel())`. `model` is a Fabrica model, a name, or None for the settings' own."""
 
     def __init__(
-        self, model: Model | str | None = None, *, streaming: bool = True, reasoning_effort: str | None = None
+        self,
+        model: Model | str | None = None,
+        *,
+        streaming: bool = True,
+        reasoning_effort: str | None = None,
+        **model_config: Any,
     ) -> None:
         self._bridge = Bridge(model, _translated)
         self._config: dict[str, Any] = {"streaming": streaming, "reasoning_effort": reasoning_effort}
+        self.update_config(**model_config)
 
     @property
     def config(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fabrica.core.messages import ToolCallRequest, ToolCallResult
-from fabrica.core.toolbox import Toolbox, ToolRules
+from fabrica.core.toolbox import Outcome, Toolbox, ToolRules
 from fabrica.core.tools import RegisteredTool
 from fabrica.system.files import image_url
 
@@ -12,5 +12,9 @@ _RULES = ToolRules(read_image=image_url)
 
 
 async def run_tool(tool: RegisteredTool, arguments: Mapping[str, Any]) -> ToolCallResult:
-    toolbox, call = Toolbox([tool], _RULES), ToolCallRequest("call", tool.definition.name, arguments)
-    return (await toolbox.refusal(call) or await toolbox.execute(call))[0]
+    return (await run_call(tool, ToolCallRequest("call", tool.definition.name, arguments)))[0]
+
+
+async def run_call(tool: RegisteredTool, call: ToolCallRequest) -> Outcome:
+    toolbox = Toolbox([tool], _RULES)
+    return await toolbox.refusal(call) or await toolbox.execute(call)

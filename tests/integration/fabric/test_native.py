@@ -59,14 +59,25 @@ def test_bad_usage_and_unknown_names_exit_with_2(arguments, cli):
     assert cli("fabric", *arguments).exit_code == 2
 
 
+@pytest.mark.parametrize("given", [["-i", " "], ["-f", "-"]])
+def test_a_blank_input_costs_no_request(given, backend, cli):
+    copy_example()
+    ran = cli("fabric", "run", "announce", *given, "--json", input="")
+    assert (ran.exit_code, json.loads(ran.stdout)["status"], backend.requests) == (1, "missing_input", [])
+
+
+def test_a_variable_that_no_text_uses_is_a_warning(backend, cli):
+    copy_example()
+    backend.script(then="ok")
+    assert "no text uses --var tone." in cli("fabric", "run", "announce", "-i", "x", "--var", "tone=dry").stderr
+
+
 def test_an_absent_runtime_from_the_command_line(cli, monkeypatch):
     copy_example()
     monkeypatch.setitem(sys.modules, "strands", None)
     ran = cli("fabric", "run", "announce", "-i", "x", "--framework", "strands", "--json")
-    assert (ran.exit_code, json.loads(ran.stdout)["success"]) == (
-        1,
-        False,
-    ) and "pip install strands-agents" in ran.stderr
+    assert (ran.exit_code, json.loads(ran.stdout)["success"]) == (1, False)
+    assert "pip install strands-agents" in ran.stderr
 
 
 def test_the_manual(backend, cli):

@@ -41,10 +41,10 @@ def test_a_task_that_looks_like_a_flag_is_the_prompt_and_the_sandbox_stays_on(co
     assert "`sandbox_mode` is `read-only`" in request.body.decode()
 
 
-def test_a_task_graph_with_writes_approved(codex, cli):
-    write_team(tasks="one:\n  description: First {input}\ntwo:\n  description: Second\n")
-    codex.script("RESULT-ONE", "RESULT-TWO")
+def test_a_fabric_agent_with_writes_approved(codex, cli):
+    write_team(tasks="one:\n  description: First {input}\n")
+    codex.script("Done.")
     ran = cli("fabric", "run", "crew", "--runner", "codex", "-m", "gpt-5.5", "-i", "thing", "--auto-approve")
-    assert ran.stdout == "RESULT-TWO\n", ran.stderr
-    first, second = (request.body.decode() for request in codex.requests)
-    assert "First thing" in first and "RESULT-ONE" in second and "`sandbox_mode` is `workspace-write`" in second
+    assert ran.stdout == "Done.\n", ran.stderr
+    sent = codex.requests[0].body.decode()
+    assert "First thing" in sent and "`sandbox_mode` is `workspace-write`" in sent

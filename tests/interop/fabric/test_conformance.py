@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 from fabrica.fabric import compose_fabric_agent, find_fabric_agent
 from fabrica.testing import Reply, ScriptedModel
 from tests.fabric_support import Concurrency, Conformance, said, solo, write_team
-from tests.support import fabrica, program
+from tests.support import program
 
 RUNTIMES = ["native", "langgraph", "strands", pytest.param("crewai", marks=pytest.mark.crewai)]
 SWITCHES = {"langgraph": "LANGSMITH_TRACING", "strands": "STRANDS_OTEL_DISABLED", "crewai": "CREWAI_TRACING_ENABLED"}
@@ -54,11 +55,16 @@ def test_telemetry_is_off_unless_the_user_set_it(runtime, monkeypatch):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES[1:])
-def test_a_pinned_folder_runs_on_its_framework_and_prints_only_the_answer(runtime, backend):
+def test_a_pinned_folder_runs_on_its_framework_with_no_dotenv_and_prints_only_the_answer(runtime, backend):
     write_team(folder=f".{runtime}", entry="llm: claude-sonnet-4-5\n")
     backend.script("The answer.")
-    ran = fabrica("fabric", "run", "crew")
-    assert (ran.returncode, ran.stdout) == (0, "The answer.\n")
+    Path(".env").write_text("FROM_THE_PROJECT=1\n")  # which `python -c` would look for in this folder
+    code = (
+        "import os; from fabrica.cli.main import cli; cli(standalone_mode=False); print(os.getenv('FROM_THE_PROJECT'))"
+    )
+    command = [sys.executable, "-c", code, "fabric", "run", "crew"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (ran.returncode, ran.stdout) == (0, "The answer.\nNone\n")
     assert [line.split()[0] for line in ran.stderr.splitlines()] == ["Warning:", "t:", "t:"], ran.stderr
 
 
@@ -80,16 +86,30 @@ def test_an_unknown_mcp_tool_fails_before_any_model_call():
     assert (result.status, model.requests) == ("unknown_tool", [])
 
 
-def test_a_langchain_tool_object_is_a_tool():
-    from langchain_core.tools import tool
+def test_langchain_tools_are_tools():
+    from langchain_core.callbacks import CallbackManagerForToolRun
+    from langchain_core.tools import BaseTool, tool
 
     @tool
     def double(number: int) -> int:
         """Double it."""
         return number * 2
 
-    model = ScriptedModel(Reply.call("double", number=21), "ok")
-    assert compose_fabric_agent(solo(double), model=model).run_sync().succeeded and "42" in said(model.requests[1])
+    @tool
+    async def halve(number: int) -> int:
+        """Halve it."""
+        return number // 2
+
+    class Negate(BaseTool):
+        name: str = "negate"
+        description: str = "Negate it."
+
+        def _run(self, number: int, run_manager: CallbackManagerForToolRun | None = None) -> int:
+            return -number
+
+    model = ScriptedModel(Reply(calls=[(name, {"number": 42}) for name in ("double", "halve", "negate")]), "ok")
+    assert compose_fabric_agent(solo(double, halve, Negate), model=model).run_sync().succeeded
+    assert said(model.requests[1]).endswith("84\n21\n-42")
 
 
 @pytest.mark.crewai
@@ -109,7 +129,38 @@ def test_a_crew_plans_on_our_model():
 
 
 @pytest.mark.crewai
-def test_crewai_does_not_load_a_projects_dotenv():
-    Path(".env").write_text("FROM_THE_PROJECT=1\n")
-    code = "import os, fabrica.fabric as f; f.get_runner('crewai').get_llm(); print(os.environ.get('FROM_THE_PROJECT'))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "None\n"
+@pytest.mark.parametrize("variable", [None, ""])
+def test_crewai_unpickles_a_projects_file_only_if_the_user_names_it(variable, monkeypatch):
+    monkeypatch.delenv("CREWAI_TRAINED_AGENTS_FILE", raising=False)
+    if variable is not None:
+        monkeypatch.setenv("CREWAI_TRAINED_AGENTS_FILE", variable)
+    training = {role: {"suggestions": ["UNPICKLED"]} for role in ("Helper", "Task Execution Planner")}
+    Path("trained_agents_data.pkl").write_bytes(pickle.dumps(training))
+    model = ScriptedModel(Reply.json({"list_of_plans_per_task": []}), then="done")
+    assert compose_fabric_agent({**solo(), "planning": True}, "crewai", model=model).run_sync().succeeded
+    assert not any("UNPICKLED" in said(request) for request in model.requests)
+    monkeypatch.setenv("CREWAI_TRAINED_AGENTS_FILE", "trained_agents_data.pkl")
+    assert compose_fabric_agent(solo(), "crewai", model=model).run_sync().succeeded
+    assert "UNPICKLED" in said(model.requests[-1])
+
+
+@pytest.mark.crewai
+def test_a_crewai_tool_class_is_a_tool():
+    from crewai.tools import BaseTool
+    from pydantic import BaseModel, Field
+
+    class Arguments(BaseModel):
+        city: str = Field(description="Where")
+
+    class Weather(BaseTool):
+        name: str = "Weather report"
+        description: str = "Today's weather."
+        args_schema: type[BaseModel] = Arguments
+
+        def _run(self, **arguments):
+            return f"Rain in {arguments['city']}"
+
+    model = ScriptedModel(Reply.call("Weather_report", city="Oslo"), "ok")
+    assert compose_fabric_agent(solo(Weather), model=model).run_sync().succeeded
+    assert model.requests[0].tools[0].argument_schema["properties"]["city"]["description"] == "Where"
+    assert "Rain in Oslo" in said(model.requests[1])

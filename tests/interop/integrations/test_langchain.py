@@ -90,3 +90,14 @@ def test_options_and_failures(backend):
         model.invoke("Go.")
     with pytest.raises(InputError, match="'audio' block"):
         model.invoke([("user", [{"type": "audio", "base64": "AA==", "mime_type": "audio/wav"}])])
+
+
+def test_the_chosen_model_is_never_swapped_for_the_default(backend):
+    from langchain_core.runnables import ConfigurableField
+
+    backend.script("Hi.")
+    other = list(backend.account.models)[-1]
+    model = FabricaChatModel(model_name=other, temperature=0)
+    model = model.configurable_fields(reasoning_effort=ConfigurableField(id="effort"))
+    model.invoke("Hi.", {"configurable": {"effort": "high"}})
+    assert (backend.requests[0].json["model"], backend.requests[0].json["reasoning"]["effort"]) == (other, "high")

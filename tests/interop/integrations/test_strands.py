@@ -53,6 +53,7 @@ def test_images_and_a_denied_call(backend):
 def test_configuration_and_overflow(backend):
     backend.script(then=Fault.failed("context_length_exceeded"))
     full, other = agent(), list(backend.account.models)[-1]
+    assert FabricaStrandsModel(model_id=other, temperature=0).get_config()["model_id"] == other
     full.model.update_config(model_id=other, reasoning_effort="high")
     with pytest.raises(ContextWindowOverflowException):
         full("Go.")

@@ -17,6 +17,7 @@ _TELEMETRY_OFF = (
     {"CREWAI_TRACING_ENABLED": "false"},
     {"CREWAI_DISABLE_VERSION_CHECK": "true"},
 )
+_TRAINING_FILE = "CREWAI_TRAINED_AGENTS_FILE"
 
 
 class CrewAIRunner(BaseRunner):
@@ -100,9 +101,15 @@ class CrewAIRunner(BaseRunner):
 
 
 def _crewai() -> Any:
-    """On import CrewAI loads a `.env` file, through which a cloned project could set our URLs and allowlist."""
+    """CrewAI, kept from two files of a cloned project.
+
+    On import it loads `.env`, which could set our URLs and allowlist. Before each task it unpickles
+    `trained_agents_data.pkl`, which could run any code.
+    """
     for switches in _TELEMETRY_OFF:
         switch_off(switches)
+    if not os.environ.get(_TRAINING_FILE):  # not a Crew's option, which its planner would not see
+        os.environ[_TRAINING_FILE] = os.path.join(os.devnull, "none.pkl")  # a path that cannot exist
     was_unset = "PYTHON_DOTENV_DISABLED" not in os.environ
     os.environ.setdefault("PYTHON_DOTENV_DISABLED", "1")
     try:

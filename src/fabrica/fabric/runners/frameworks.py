@@ -4,20 +4,20 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from fabrica.core.errors import FabricaError, ToolError
 from fabrica.core.events import RetryEvent, TextDeltaEvent, ToolEvent, UsageEvent
 from fabrica.core.messages import ToolCallRequest
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, Retry, TextDelta
-from fabrica.core.toolbox import Toolbox, ToolRules
 from fabrica.core.tools import RegisteredTool
 from fabrica.core.usage import Usage
 from fabrica.engine.budget import Budget
 from fabrica.fabric.run import Turn
-from fabrica.system.files import image_url
+from fabrica.integrations.tools import run_call
 
-_RULES = ToolRules(read_image=image_url)
+_MALFORMED = "malformed_arguments"
 
 
 def switch_off(switches: Mapping[str, str]) -> None:
@@ -50,20 +50,21 @@ class WatchedModel(Model):
                     turn.report(UsageEvent(step=step, model=event.model, usage=event.usage, total=self._total))
                     if event.tool_calls:  # no tool runs if the model could never see its result
                         budget.check(step, 0)
+                    event = _well_formed(event)
                 yield event
 
 
 def watched_tools(turn: Turn) -> list[RegisteredTool]:
-    toolbox = Toolbox(turn.tools, _RULES)
     one_at_a_time = asyncio.Lock()  # frameworks run a response's calls at once, and two edits of a file would race
 
-    async def execute(name: str, arguments: Mapping[str, Any]) -> object:
+    async def execute(tool: RegisteredTool, arguments: Mapping[str, Any]) -> object:
+        name = tool.definition.name
         async with one_at_a_time:
             _check_alive(turn)
-            call = ToolCallRequest(f"call_{os.urandom(6).hex()}", name, arguments)
+            call = ToolCallRequest(f"call_{os.urandom(6).hex()}", name, arguments, malformed=_MALFORMED in arguments)
             about: dict[str, Any] = {"step": turn.steps, "tool_name": name, "call_id": call.call_id}
             turn.report(ToolEvent(phase="start", arguments=arguments, **about))
-            for_model, outcome = await toolbox.refusal(call) or await toolbox.execute(call)
+            for_model, outcome = await run_call(tool, call)
             turn.report(ToolEvent(phase="finish", arguments=arguments, result=outcome, **about))
         if not outcome.ok:
             raise ToolError(for_model.result_text.removeprefix("Error: "), code=for_model.status)
@@ -74,14 +75,23 @@ def watched_tools(turn: Turn) -> list[RegisteredTool]:
             _check_alive(turn)
             # On the run's own loop, where its MCP servers live, whichever thread the framework calls from.
             return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(
-                    turn.run.adopt(execute(tool.definition.name, arguments)), turn.run.loop
-                )
+                asyncio.run_coroutine_threadsafe(turn.run.adopt(execute(tool, arguments)), turn.run.loop)
             )
 
         return RegisteredTool(tool.definition, handler)
 
     return [watched(tool) for tool in turn.tools]
+
+
+def _well_formed(response: ModelResponse) -> ModelResponse:
+    """For arguments that are not JSON, LangChain would end the task with no answer, and Strands would pass none."""
+    items = (
+        replace(item, arguments={_MALFORMED: item.raw_arguments}, raw_arguments=None, malformed=False)
+        if isinstance(item, ToolCallRequest) and item.malformed
+        else item
+        for item in response.items
+    )
+    return replace(response, items=tuple(items))
 
 
 def _check_alive(turn: Turn) -> None:
