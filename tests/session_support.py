@@ -57,8 +57,8 @@ class CommandRuns:
         return [*FABRICA, "sessions", "resume", name]
 
 
-def kill_and_resume(backend, runs, seeds):
-    """Kill a run at a random moment for each seed, resume it, and check it. Returns where the kills landed."""
+def kill_and_resume(backend, runs, kills):
+    """Kill runs at seeded random moments, resume each, and check it. Returns where the kills landed."""
     name = "undisturbed"
 
     def reply(request):  # the model goes by the history alone, so whatever the journal forgets is done twice
@@ -74,7 +74,7 @@ def kill_and_resume(backend, runs, seeds):
     finish(runs.start(name))
     step_seconds = (time.monotonic() - started) / STEPS
     landings = Counter()
-    for seed in seeds:
+    for seed in range(2 * kills + 10):
         name, dice = f"run{seed}", random.Random(seed)
         backend.requests.clear()
         with subprocess.Popen(runs.start(name), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
@@ -94,12 +94,15 @@ def kill_and_resume(backend, runs, seeds):
         assert len(effects) == len(set(effects)), f"seed {seed}: an effect happened twice"
         assert {n for n, status in enumerate(results, 1) if status == "success"} <= set(effects)
         assert backend.refusals == []
-        if process.returncode == 0:
-            landings["too late"] += 1
-        elif "interrupted" in results:
+        if process.returncode == 0:  # it ended before the kill, which does not count
+            step_seconds *= 0.7  # the machine is less busy than when this was measured
+            continue
+        if "interrupted" in results:
             landings["in a tool, after its effect" if len(effects) == STEPS else "in a tool, before its effect"] += 1
         else:
             landings["outside a tool"] += 1
+        if landings.total() == kills:
+            break
     return landings
 
 

@@ -18,9 +18,9 @@ pytestmark = pytest.mark.timeout(3600)
 
 @pytest.mark.parametrize("runs", [PythonRuns, CommandRuns])
 def test_100_kills(backend, runs):
-    landings = kill_and_resume(backend, runs(), range(100))
+    landings = kill_and_resume(backend, runs(), 100)
     print(dict(landings))
-    assert landings["too late"] < 10 and landings["in a tool, after its effect"] and landings["outside a tool"]
+    assert landings.total() == 100 and landings["in a tool, after its effect"] and landings["outside a tool"]
 
 
 @pytest.mark.parametrize(("window", "known_window"), [(272_000, True), (32_000, True), (32_000, False)])

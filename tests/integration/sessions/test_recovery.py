@@ -11,7 +11,7 @@ from tests.session_support import PythonRuns, kill_and_resume, long_run
 
 
 def test_a_killed_run_finishes_and_repeats_no_effect(backend):
-    assert kill_and_resume(backend, PythonRuns(), range(4))["too late"] < 4
+    assert kill_and_resume(backend, PythonRuns(), 4).total() == 4
 
 
 @pytest.mark.parametrize("known_window", [True, False])
@@ -19,6 +19,13 @@ async def test_a_long_run_outgrows_the_context_and_its_journal_stays_linear(back
     backend.context_window = 12_000
     bytes_per_step = await long_run(backend, tmp_path / "store.db", 120, known_window=known_window)
     assert bytes_per_step[3] < min(1.1 * bytes_per_step[0], 16_000)
+
+
+async def test_a_prompt_that_is_too_long_does_not_spoil_its_session(backend):
+    backend.context_window = 8000
+    backend.script(then="Fine.")
+    assert (await Agent(session="s").run("x " * 50_000)).status == "context_length_exceeded"
+    assert (await Agent(session="s").run("Hello")).output == "Fine."
 
 
 async def crashed_after(*writes):
