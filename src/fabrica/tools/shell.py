@@ -30,9 +30,11 @@ _TOOLCHAINS = (  # where the links and shims on a PATH lead
     *("~/.pyenv", "~/.rustup"),
 )
 _PASSED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "VIRTUAL_ENV")
-_SKIP_IN_COPY = """
-index=$1 && cd "$2" && shift 2 && cp -p "$index" "$0" && export GIT_INDEX_FILE="$0" &&
-git --literal-pathspecs ls-files -z -- "$@" | git update-index --no-split-index --skip-worktree -z --stdin
+_MAX_INDEX_BYTES = 2**28
+_PRINT_INDEX_SKIPPING = """
+git="git --literal-pathspecs -c core.fsmonitor= -c core.hooksPath=/dev/null"
+copy=$(mktemp) && trap 'rm "$copy"' EXIT && cp -p "$1" "$copy" && cd "$2" && shift 2 && export GIT_INDEX_FILE="$copy" &&
+$git ls-files -z -- "$@" | $git update-index --no-split-index --skip-worktree -z --stdin && cat "$copy"
 """
 
 
@@ -89,8 +91,11 @@ async def _git_indexes(sandbox: Sandbox, scratch: Path) -> dict[Path, Path]:
         index, copy = (git_folder_behind(marker) or [marker])[0] / "index", scratch / str(len(copies))
         names = [str(path.relative_to(marker.parent)) for path in hidden if marker.parent in path.parents]
         if names and os.path.isfile(index):
-            command = ["/bin/sh", "-c", _SKIP_IN_COPY, str(copy), str(index), str(marker.parent), *names]
-            if not (await replace(sandbox, write=[scratch]).run_async(command, timeout=60)).returncode:
+            # The sandbox gets no access to `scratch`: a link left there would be followed by the mount.
+            command = ["/bin/sh", "-c", _PRINT_INDEX_SKIPPING, "sh", str(index), str(marker.parent), *names]
+            result = await sandbox.run_async(command, timeout=60, max_output=_MAX_INDEX_BYTES)
+            if not result.returncode and not result.stdout_truncated:
+                copy.write_bytes(result.stdout)
                 copies[index] = copy
     return copies
 

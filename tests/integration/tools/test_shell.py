@@ -123,6 +123,8 @@ def test_git_skips_tracked_files_that_are_hidden(repository):
     commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm first"
     subprocess.run(commit, shell=True, check=True, cwd=repository)
     index = Path(repository, ".git/index").read_bytes()
+    make({(hook := Path(repository, ".git/hooks/post-index-change")): "#!/bin/sh\ntouch hook-ran"})
+    hook.chmod(0o755)  # if it ran, the status would show it
     command = "echo new >app.py; git status --short; git diff | tail -2; git diff HEAD --name-only; git grep private"
     assert run(f"cd {repository}; {command}", exclude=["?data?/"]) == " M app.py\n-old\n+new\napp.py\n[exit code 1]"
     assert Path(repository, ".git/index").read_bytes() == index
