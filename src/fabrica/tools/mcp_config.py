@@ -63,7 +63,8 @@ def load_mcp_config(path: StrPath) -> dict[str, McpServer]:
     try:
         document = json.loads(text, object_pairs_hook=_without_duplicates)
     except (ValueError, RecursionError) as error:
-        raise ConfigurationError(f"{path} is not valid JSON: {error}.") from None
+        fix = f"It should look like {_EXAMPLE}, with no comments or trailing commas"
+        raise ConfigurationError(f"{path} is not valid JSON: {error}. {fix}.") from None
     entries = document.get("mcpServers", document.get("servers")) if isinstance(document, dict) else None
     if not isinstance(entries, dict):
         raise ConfigurationError(f"{path} has no `mcpServers` object. It should look like {_EXAMPLE}")

@@ -7,9 +7,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from mcp import ClientSession, types
+from pydantic import ValidationError
 
 from fabrica.core.errors import ConfigurationError, FabricaError, ToolError
 from fabrica.core.text import clip
+from fabrica.core.validation import problems_in
 from fabrica.core.version import __version__
 from fabrica.tools.mcp_config import McpServer
 from fabrica.tools.mcp_stdio import ServerProcess
@@ -81,10 +83,18 @@ class Connection:
         """Hold the session open. Return why it ended."""
         client = types.Implementation(name="fabrica", version=__version__)
         reason = None
+
+        async def on_message(message: object) -> None:
+            """SDK 1.x reports here a reply that it cannot read, such as a web page, and goes on waiting."""
+            nonlocal reason
+            if isinstance(message, Exception) and not self._process and not self._ready.done():
+                reason = await self._explained(message)
+                self._task.cancel()
+
         try:
             async with (
                 self._process.streams() if self._process else self._http_streams() as (incoming, outgoing),
-                ClientSession(incoming, outgoing, client_info=client) as session,
+                ClientSession(incoming, outgoing, client_info=client, message_handler=on_message) as session,
             ):
                 try:
                     if (await session.initialize()).capabilities.tools is not None:
@@ -137,6 +147,8 @@ class Connection:
             return fate
         if self._refusal:
             return f"answered HTTP {self._refusal}{_ADVICE.get(self._refusal, '')}"
+        if isinstance(error, ValidationError):
+            return f"sent a reply that breaks the protocol: {problems_in(error)}"
         detail = clip(str(error) or type(error).__name__, 2000)
         if self._server.url:
             detail = detail.replace(self._server.url, "its URL")

@@ -4,6 +4,7 @@ The SDK's own transport leaves a server's children running, and the server too i
 """
 
 import asyncio
+import json
 import logging
 import os
 import signal
@@ -15,7 +16,7 @@ from typing import Any
 import anyio
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
-from mcp.types import JSONRPCMessage
+from mcp.types import PARSE_ERROR, JSONRPCMessage
 from pydantic import TypeAdapter
 
 from fabrica.core.errors import FabricaError
@@ -131,13 +132,10 @@ class ServerProcess(asyncio.subprocess.SubprocessStreamProtocol):
         with session, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
             try:
                 async for line in self.stdout:
-                    try:
-                        message = _MESSAGE.validate_json(line.decode(errors="replace"))
-                    except ValueError:
-                        _log.debug("An MCP server wrote a line that is no message (%d bytes).", len(line))
-                        await asyncio.sleep(0)
-                    else:
+                    if message := _message(line):
                         await session.send(SessionMessage(message))
+                    else:
+                        await asyncio.sleep(0)
             except ValueError:
                 self._overflowed = True
                 self._kill()
@@ -147,3 +145,22 @@ class ServerProcess(asyncio.subprocess.SubprocessStreamProtocol):
         async for each in session:
             if not self.stdin.is_closing():
                 self.stdin.write(each.message.model_dump_json(by_alias=True, exclude_none=True).encode() + b"\n")
+
+
+def _message(line: bytes) -> Any:
+    """The request or reply on a line, or None. We use no notification, and SDK 1.x prints those it does not know."""
+    try:
+        fields = json.loads(line.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict) or "jsonrpc" not in fields:
+        _log.debug("An MCP server wrote a line that is no message (%d bytes).", len(line))
+        return None
+    if type(fields.get("id")) not in (int, str):
+        return None
+    with suppress(ValueError, RecursionError):  # JavaScript leaves half an emoji where it cuts a text
+        return _MESSAGE.validate_json(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
+    if "method" in fields:
+        return None
+    error = {"code": PARSE_ERROR, "message": "its reply is not valid JSON-RPC"}  # or the call would wait in vain
+    return _MESSAGE.validate_python({"jsonrpc": "2.0", "id": fields["id"], "error": error})

@@ -153,6 +153,18 @@ async def test_an_http_refusal_names_the_status_and_no_secret():
     assert result.error == "The MCP server `web` answered HTTP 401. Check its `headers`."
 
 
+async def test_a_url_that_leads_to_a_web_page():
+    class Page(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Sign in</p>")
+
+    with HTTPServer(("127.0.0.1", 0), Page) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        result = await failure(McpTools({"web": McpServer(url=f"http://127.0.0.1:{server.server_port}/")}))
+    assert result.status == "mcp_failed" and "text/html" in result.error
+
+
 async def test_pages_and_names_that_would_clash():
     server = McpServer(sys.executable, ["-S", UNRULY, "plain"], MARK)
     toolset = McpTools({"s": server, "t": server})
@@ -182,6 +194,19 @@ async def test_a_server_that_refuses_hangs_and_dies():
     assert (hung.status, alive.status) == ("timeout", "success")
     for each in (died, dead):
         assert "exited with code 3" in each.result_text and each.result_text.endswith("out of memory")
+
+
+async def test_odd_replies_neither_hang_a_call_nor_reach_the_log(caplog):
+    replies = [
+        {"result": {"content": [{"type": "text", "text": "é \ud83d"}]}},
+        {"error": "no"},
+        {"result": {"content": 1}},
+    ]
+    calls = [("mcp__s__echo", {"reply": json.dumps(reply)}) for reply in replies]
+    cut, no_code, no_list = [each.result_text for each in await results([unruly(timeout=20)], *calls)]
+    assert (cut, no_code) == ("é ?", "Error: The MCP server `s` failed: its reply is not valid JSON-RPC.")
+    assert no_list.endswith("sent a reply that breaks the protocol: content: Input should be a valid list.")
+    assert not caplog.records
 
 
 async def test_a_message_past_the_limit():

@@ -39,6 +39,9 @@ for line in sys.stdin:
         os._exit(3)
     elif params["name"] == "refuse":
         reply = {"error": {"code": -32602, "message": "no such row"}}
+    elif verbatim := (params.get("arguments") or {}).get("reply"):
+        print(json.dumps({"jsonrpc": "2.0", "method": "unruly/event"}))
+        reply = json.loads(verbatim)
     else:
         text = "x" * 2**26 if params["name"] == "flood" else json.dumps([params["name"], params.get("arguments")])
         reply = {"result": {"content": [{"type": "text", "text": text}]}}

@@ -44,7 +44,7 @@ def test_a_file_from_windows(encoding):
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
-        ('{\n"mcpServers": {},\n// note\n}', "not valid JSON.*line 3"),
+        ('{\n"mcpServers": {},\n// note\n}', "not valid JSON.*line 3.*no comments"),
         ('{"mcpServers": {"a": {}, "a": {}}}', "'a' appears twice"),
         ("[]", "no `mcpServers` object"),
         ({"a": "npx server"}, "server `a`: It must be an object"),
