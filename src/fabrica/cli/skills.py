@@ -28,7 +28,7 @@ def command() -> None:
 @json_option
 def list_skills(skill_roots: tuple[Path, ...], as_json: bool) -> None:
     """List each skill's id and description."""
-    skills = list(catalog.list_skills(loading.skill_roots(skill_roots)))
+    skills = list(catalog.list_skills(_roots(skill_roots)))
     verbose = global_flag("verbose_diagnostics")
     if as_json:
         print_json({"skills": [_summary(skill, verbose) for skill in skills]})
@@ -46,7 +46,7 @@ def list_skills(skill_roots: tuple[Path, ...], as_json: bool) -> None:
 @json_option
 def show(name: str, skill_roots: tuple[Path, ...], as_json: bool) -> None:
     """Print a skill's SKILL.md, and list its other files on stderr. SKILL is an id or a path."""
-    skill_id, folder = catalog.locate(name, loading.skill_roots(skill_roots))
+    skill_id, folder = catalog.locate(name, _roots(skill_roots))
     skill, files = loading.read_skill(skill_id, folder), list_files(folder)
     verbose = global_flag("verbose_diagnostics")
     if as_json:
@@ -65,7 +65,7 @@ def show(name: str, skill_roots: tuple[Path, ...], as_json: bool) -> None:
 @json_option
 def check(names: tuple[str, ...], skill_roots: tuple[Path, ...], as_json: bool) -> None:
     """Report what breaks the Agent Skills format. SKILL is an id or a path; by default, every skill."""
-    roots = loading.skill_roots(skill_roots)
+    roots = _roots(skill_roots)
     found = [catalog.locate(name, roots) for name in names] or [
         (skill_id, folder) for skill_id, folders in loading.all_folders(roots).items() for folder in folders
     ]
@@ -82,6 +82,15 @@ def check(names: tuple[str, ...], skill_roots: tuple[Path, ...], as_json: bool) 
         note(_NO_SKILLS)
     if error:
         fail(error)
+
+
+def _roots(given: tuple[Path, ...]) -> list[Path]:
+    """A mistyped root must not look like an empty one, or `check` would pass."""
+    roots = loading.skill_roots(given)
+    for typed, root in zip(given, roots, strict=False):
+        if not root.is_dir():
+            raise click.BadParameter(f"Directory {str(typed)!r} does not exist.", param_hint="'--skill-root'")
+    return roots
 
 
 def _summary(skill: Skill, verbose: bool) -> dict[str, object]:

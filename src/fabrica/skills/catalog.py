@@ -44,7 +44,10 @@ def locate(skill: str, roots: Sequence[Path]) -> tuple[str, Path]:
     if folder.name == SKILL_FILE:
         folder = folder.parent
     if not os.path.lexists(folder / SKILL_FILE):
-        raise SkillError(f"{skill} holds no {SKILL_FILE}. Give a skill's id or folder.", code="skill_not_found")
+        raise SkillError(
+            f"{skill} holds no {SKILL_FILE}. Give a skill's id or folder; a folder of skills is a --skill-root.",
+            code="skill_not_found",
+        )
     return folder.name, Path(os.path.realpath(folder))
 
 

@@ -42,6 +42,8 @@ def loading_tool(
             text = text_of(by_id[skill_id], path)
         except FabricaError as error:
             raise ToolError(str(error)) from None
+        if offset > len(text):
+            raise ToolError(f"That text has only {len(text)} characters.", code="invalid_arguments")
         end = offset + page
         return text[offset:end] + (f"\n[There is more. Call again with offset={end}.]" if end < len(text) else "")
 

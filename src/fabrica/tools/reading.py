@@ -71,7 +71,7 @@ class ReadTools:
 
         Args:
             path: Relative to the workspace.
-            glob: Only files that match, such as `*.py`, `*.{ts,tsx}` or `src/**/test_*`.
+            glob: Only files that match, such as `*.py`, `*.{ts,tsx}`, `src/**/test_*` or `!*.lock`.
             depth: How many levels to go down. Folders at the last level are listed with a `/` at the end.
         """
         with explained("list", path):
@@ -90,7 +90,7 @@ class ReadTools:
         Args:
             pattern: In Python's syntax. It is matched against one line at a time.
             path: A folder or a file, relative to the workspace.
-            glob: Only files that match, such as `*.py`, `*.{ts,tsx}` or `src/**/test_*`.
+            glob: Only files that match, such as `*.py`, `*.{ts,tsx}`, `src/**/test_*` or `!*.lock`.
         """
         workspace = self.workspace()
         root = str(workspace.root)

@@ -42,7 +42,7 @@ class Walk:
         if not os.path.isdir(start):
             yield self.start.as_posix()
             return
-        globs = [Glob(each) for each in _alternatives(glob.removeprefix("./"))] if glob else []
+        globs, is_negated = _globs(glob.removeprefix("!")) if glob else [], bool(glob and glob[0] == "!")
         pending = deque([(start, self._rules, 1)])
         while pending and not is_abandoned():
             folder, rules, level = pending.popleft()
@@ -56,7 +56,7 @@ class Walk:
                         pending.append((entry.path, rules, level + 1))
                     continue
                 spellings = (name.split("/"), entry.path[len(start) :].split("/"))
-                if not globs or any(each.matches(parts) for each in globs for parts in spellings):
+                if not globs or any(each.matches(parts) for each in globs for parts in spellings) != is_negated:
                     name += "/" * os.path.isdir(entry) if is_folder or entry.is_symlink() else ""
                     if self._is_open(name, entry):
                         yield name
@@ -160,14 +160,15 @@ def openings(pattern: str) -> list[str]:
     return texts
 
 
-def _alternatives(glob: str) -> list[str]:
-    """`*.{c,h}` is `*.c` and `*.h`."""
-    globs = [glob]
+def _globs(glob: str) -> list[Glob]:
+    """`*.{c,h}` is `*.c` and `*.h`, `src/` is all that is in it, and `[id].tsx` is also the file of that name."""
+    globs = [glob.removeprefix("./")]
     while braces := re.search(r"\{([^{}]*,[^{}]*)\}", globs[0]):
         globs = [each.replace(braces[0], choice, 1) for each in globs for choice in braces[1].split(",")]
         if len(globs) > _MAX_GLOBS:
             raise ToolError(f"The glob has over {_MAX_GLOBS} alternatives.", code="invalid_arguments")
-    return globs
+    globs = [f"{each}**" if each.endswith("/") else each for each in globs]
+    return list(map(Glob, {*globs, *(each.replace("[", r"\[") for each in globs)}))
 
 
 def _main() -> None:

@@ -130,3 +130,9 @@ def test_check(cli):
     assert (checked.exit_code, report["status"]) == (1, "invalid_skill")
     counts = [(each["skill_id"], len(each["problems"]), len(each["warnings"])) for each in report["skills"]]
     assert counts == [("bad", 3, 0), ("extra", 0, 1), ("good", 0, 0)]
+
+
+@pytest.mark.parametrize("action", ["list", "check"])
+def test_a_mistyped_root_is_not_an_empty_one(cli, action):
+    result = cli("skills", action, "--skill-root", "skils")
+    assert result.exit_code == 2 and "'skils' does not exist" in result.stderr

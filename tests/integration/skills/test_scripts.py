@@ -25,7 +25,7 @@ from fabrica.core.errors import InputError
 from fabrica.skills import snapshot
 from fabrica.system.sandbox import sandbox_problem
 from tests.skill_support import ROOT, approved, make_skill
-from tests.support import FABRICA, missing
+from tests.support import FABRICA, missing, wait_until
 
 RUN = SelectedSkillScript("demo", "run.sh")
 
@@ -153,10 +153,14 @@ def test_racing_with_a_writer_runs_only_approved_bytes():
     writer = threading.Thread(target=flip)
     writer.start()
     outcomes = []
+
+    def run_until_both_are_seen():
+        result = execute(lambda _: approval)
+        outcomes.append((result.status, result.stdout))
+        return len(outcomes) >= 40 and len(set(outcomes)) >= 2
+
     try:
-        while len(outcomes) < 40 or len(set(outcomes)) < 2:
-            result = execute(lambda _: approval)
-            outcomes.append((result.status, result.stdout))
+        wait_until(run_until_both_are_seen, 100)
     finally:
         done.set()
         writer.join()

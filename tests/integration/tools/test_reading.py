@@ -138,9 +138,10 @@ def test_long_results_are_cut_and_say_so(call):
 
 
 def test_a_pattern_cannot_hang_a_search(call, monkeypatch):
-    monkeypatch.setattr(reading, "SEARCH_SECONDS", 0.2)
+    monkeypatch.setattr(reading, "SEARCH_SECONDS", 1)  # time for the first file, also on a busy machine
     make({"1": "aa", "2": "a" * 80 + "!"})
-    assert call("search_files", pattern="(a+)+$").result_text.startswith("1:1:aa\n[The search stopped after 0.2 s")
+    assert call("search_files", pattern="(a+)+$").result_text.startswith("1:1:aa\n[The search stopped after 1 s")
+    monkeypatch.setattr(reading, "SEARCH_SECONDS", 0.05)
     assert call("search_files", pattern="(a+)+$", path="2").status == "timeout"
     assert call("search_files", pattern="(").status == "invalid_arguments"
 
@@ -194,3 +195,18 @@ def test_gitignore_agrees_with_git():
             make({folder / ".gitignore": "\n".join(patterns)})
     listed = subprocess.check_output(["git", "ls-files", "-oz", "--exclude-standard"], text=True)
     assert set(Walk(Workspace(os.getcwd(), ()), ".").names()) == set(listed.split("\0")[:-1])
+
+
+@pytest.mark.parametrize(
+    ("glob", "names"),
+    [
+        ("app/[id].tsx", ["app/[id].tsx", "app/i.tsx"]),
+        (r"app/\[id\].tsx", ["app/[id].tsx"]),
+        ("app/", ["app/[id].tsx", "app/i.tsx"]),
+        ("!*.tsx", ["notes.md"]),
+        ("!app/", ["notes.md"]),
+    ],
+)
+def test_globs_as_models_write_them(call, glob, names):
+    make(dict.fromkeys(["app/[id].tsx", "app/i.tsx", "notes.md"], ""))
+    assert call("list_files", glob=glob).result_text.split() == names
