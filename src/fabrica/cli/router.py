@@ -21,11 +21,18 @@ def _not_blank(_ctx: click.Context, _parameter: click.Parameter, value: str | No
     return value and os.path.expanduser(value)
 
 
+def _existing_home(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if (path := _not_blank(ctx, parameter, value)) and not os.path.isdir(path):
+        raise click.BadParameter(f"{path} is not a folder. Name the one that holds config.toml.")
+    return path
+
+
 def _path_option(*names: str, **settings: Any) -> Callable[[Command], Command]:
     return click.option(*names, **{"metavar": "PATH", "callback": _not_blank, **settings})
 
 
-_home = _path_option("--codex-home", required=True, help="The Codex home, usually ~/.codex. Never assumed.")
+_HOME_HELP = "The Codex home, usually ~/.codex. Never assumed."
+_home = _path_option("--codex-home", required=True, help=_HOME_HELP)
 _codex = _path_option("--codex", default="codex", help="The Codex CLI.  [default: codex, on PATH]")
 _follow = click.option("--follow-symlinks", is_flag=True, help="Work on the files behind symbolic links.")
 _always_json = click.option("--json", is_flag=True, hidden=True, expose_value=False)
@@ -91,7 +98,7 @@ def doctor(codex_home: str, as_json: bool, **options: Any) -> None:
     from fabrica.router.doctor import diagnose
 
     checks = diagnose(codex_home, **options)
-    failed = [check.name for check in checks if check.level == "failed"]
+    failed = [check.name for check in checks if check.level == "problem"]
     error = f"The policy is not enforced. Failed: {', '.join(dict.fromkeys(failed))}." if failed else None
     if as_json:
         outcome = "not_enforced" if failed else "success"
@@ -106,7 +113,11 @@ def doctor(codex_home: str, as_json: bool, **options: Any) -> None:
 
 
 @command.command()
-@_path_option("--codex-home", help="The Codex home. Without it: the packaged policy, or Codex's bundled catalogue.")
+@_path_option(
+    "--codex-home",
+    callback=_existing_home,
+    help="The Codex home. Without it: the packaged policy, or Codex's bundled catalogue.",
+)
 @click.option("--from-catalog", is_flag=True, help="Draft a policy from the models that Codex lists.")
 @stack(_codex, json_option)
 def policy(codex_home: str | None, from_catalog: bool, codex: str, as_json: bool) -> None:
@@ -136,7 +147,7 @@ def policy(codex_home: str | None, from_catalog: bool, codex: str, as_json: bool
 
 
 @command.command()
-@_home
+@_path_option("--codex-home", callback=_existing_home, required=True, help=_HOME_HELP)
 @click.option("--limit", "-n", type=click.IntRange(min=1), default=20, show_default=True, help="How many to show.")
 @json_option
 def log(codex_home: str, limit: int, as_json: bool) -> None:

@@ -39,24 +39,24 @@ _WITHOUT = {  # what is lost when a hook does not run
 @dataclass(frozen=True)
 class Check(Record):
     name: str
-    level: Literal["ok", "warning", "failed"]
+    level: Literal["ok", "warning", "problem"]
     detail: str
 
 
 def diagnose(codex_home: AnyPath, *, codex: str = "codex", follow_symlinks: bool = False) -> list[Check]:
-    """The policy is enforced, for sessions in the working folder, if no check has failed."""
+    """The policy is enforced, for sessions in the working folder, if no check finds a problem."""
     home, cwd = Home(codex_home), os.getcwd()
     status = installation_status(home.path, follow_symlinks=follow_symlinks)
     if status.state == "unknown" or (receipt := home.receipt()) is None:
         absent = f"The router is not installed in {home.path}. Run `fabrica router install`."
-        return [Check("installation", "failed", status.error or absent)]
+        return [Check("installation", "problem", status.error or absent)]
     # An edited role or start hook leaves the policy in force. What does not is found by the checks below.
     checks = [Check("installation", "warning", str(each)) for each in health.damage(home, receipt)]
-    checks += [Check("installation", "failed", str(each)) for each in health.launcher_problems(receipt.hook_command)]
+    checks += [Check("installation", "problem", str(each)) for each in health.launcher_problems(receipt.hook_command)]
     checks = checks or [Check("installation", "ok", f"The roles and hooks in {home.path} are intact.")]
     checks += [Check("roles", "warning", each) for each in health.role_warnings(home, receipt)]
 
-    problems = [Check("policy", "failed", str(each)) for each in health.policy_problems(home)]
+    problems = [Check("policy", "problem", str(each)) for each in health.policy_problems(home)]
     policy = None if problems else load_policy(home.policy_file)
     checks += (
         problems if policy is None else [Check("policy", "ok", f"Routes in {home.policy_file}: {len(policy.routes)}.")]
@@ -67,7 +67,7 @@ def diagnose(codex_home: AnyPath, *, codex: str = "codex", follow_symlinks: bool
             if policy:
                 checks += _catalog_checks(server, policy)
     except ConfigurationError as error:
-        checks.append(Check("codex", "failed", f"Only Codex knows whether it runs the hooks. {error}"))
+        checks.append(Check("codex", "problem", f"Only Codex knows whether it runs the hooks. {error}"))
     if policy:
         checks += _bypass_checks(home, cwd, policy)
     return checks
@@ -92,7 +92,7 @@ def _hook_checks(listing: Any, receipt: Receipt, cwd: str) -> Iterator[Check]:
         if None in faults:
             yield Check(event, "ok", "Codex has it trusted and enabled.")
         else:
-            yield Check(event, "failed" if event == "PreToolUse" else "warning", f"{_WITHOUT[event]}: {faults[0]}.")
+            yield Check(event, "problem" if event == "PreToolUse" else "warning", f"{_WITHOUT[event]}: {faults[0]}.")
     yield _trial(receipt.groups["PreToolUse"]["hooks"][0]["command"], cwd)
     for hook in hooks:
         others = hook.get("eventName") == "preToolUse" and not is_router_command(hook.get("command"))
@@ -140,7 +140,7 @@ def _trial(command: str, cwd: str) -> Check:
         printed = clip((result.stdout + result.stderr).decode(errors="replace").strip(), 400) or "nothing"
         return Check(
             "launcher",
-            "failed",
+            "problem",
             f"An `ultra` spawn did not get its denial. Through {_shell()}, the hook ended with status "
             f"{result.returncode} and printed: {printed}",
         )

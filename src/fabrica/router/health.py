@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.router.config_edits import CONFIG, agents_in, parse_config
@@ -11,11 +12,11 @@ from fabrica.router.errors import InstallationError
 from fabrica.router.hook_groups import HOOKS, groups_in, has_byte_order_mark, is_router_group, loading_problem
 from fabrica.router.policy import load_policy
 from fabrica.router.receipt import Receipt
-from fabrica.router.role_files import Role, find_roles
+from fabrica.router.role_files import Role, find_roles, hooks_are_off
 from fabrica.router.toml_files import TomlReader
 from fabrica.router.transaction import Home
 
-_REINSTALL = "Run `fabrica router rollback`, then `install`."
+_REINSTALL = "Run `fabrica router rollback`, then `install`, with --policy if you had your own."
 
 
 def damage(home: Home, receipt: Receipt) -> list[InstallationError]:
@@ -97,17 +98,28 @@ def stray_warnings(home: Home) -> Iterator[str]:
             yield f"{HOOKS} has router hooks that no receipt covers. Remove them by hand, or spawns may be blocked."
 
 
-def trust_warnings(home: Home, receipt: Receipt) -> Iterator[str]:
-    """Only Codex can tell whether a trust record fits a hook, but a missing record is plain to see."""
-    groups, ours = groups_in(home.read(HOOKS))["PreToolUse"], receipt.groups["PreToolUse"]
-    hooks = parse_config(home.read(CONFIG)).get("hooks")
-    records = hooks.get("state") if isinstance(hooks, dict) else None
-    key = f":pre_tool_use:{groups.index(ours) if ours in groups else None}:0"
-    if not isinstance(records, dict) or not any(each.endswith(key) for each in records):
-        yield (
-            "The policy is not enforced until you trust the hooks: start `codex` and review them. Then check with "
-            f"`fabrica router doctor --codex-home {shlex.quote(str(home.path))}`."
-        )
+def trust_warnings(home: Home, receipt: Receipt, *, just_added: bool = False) -> Iterator[str]:
+    """Only Codex can tell whether a trust record fits a hook. One that is missing, off or older is plain to see."""
+    config = parse_config(home.read(CONFIG))
+    record = _trust_record(home, receipt, config)
+    if hooks_are_off(config):
+        problem = f"The policy is not enforced until you remove `hooks = false` from the features in {CONFIG}."
+    elif "trusted_hash" not in record:
+        problem = "The policy is not enforced until you trust the hooks: start `codex` and review them."
+    elif record.get("enabled") is False:
+        problem = "The policy is not enforced until you enable the spawn hook: start `codex` and open /hooks."
+    elif just_added:
+        problem = "Codex's trust was given to an earlier hook, and may not hold: start `codex` and review the hooks."
+    else:
+        return
+    yield f"{problem} Then check with `fabrica router doctor --codex-home {shlex.quote(str(home.path))}`."
+
+
+def _trust_record(home: Home, receipt: Receipt, config: dict[str, Any]) -> dict[str, Any]:
+    with suppress(LookupError, TypeError, ValueError):
+        position = groups_in(home.read(HOOKS))["PreToolUse"].index(receipt.groups["PreToolUse"])
+        return dict(config["hooks"]["state"][f"{home.path / HOOKS}:pre_tool_use:{position}:0"])
+    return {}
 
 
 def _modified(problem: str) -> InstallationError:

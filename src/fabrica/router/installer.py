@@ -85,7 +85,8 @@ def install_user_config(
                 with suppress(OSError):  # if this fails too, the journal stays for the next command
                     home.perform(Operation("rollback", operation.receipt))
             raise
-        warnings = (*recovered, *plan.warnings, *health.trust_warnings(home, operation.receipt))
+        trust = health.trust_warnings(home, operation.receipt, just_added=home.path / HOOKS in changes)
+        warnings = (*recovered, *plan.warnings, *trust)
         return replace(plan, state="installed", changes=tuple(map(str, changes)), warnings=warnings)
 
 
@@ -121,6 +122,8 @@ def rollback_user_config(codex_home: AnyPath, *, follow_symlinks: bool = False) 
         warnings = tuple(health.stray_warnings(home))
         if home.policy_file.exists():
             warnings += (f"{home.policy_file} has your edits, so it stays.",)
+        elif receipt and receipt.policy != policy_text(DEFAULT_POLICY_FILE):
+            warnings += ("The copy of your policy is removed too. Without --policy, `install` uses the packaged one.",)
         return InstallationReport(
             "success", None, str(home.path), "not_installed", tuple(map(str, changes)), warnings=warnings
         )
@@ -191,6 +194,8 @@ def _plan(
     except InstallationError as error:
         conflicts.append(error)
 
+    if policy is not None and _is_same_file(policy, home.policy_file):
+        policy = None  # it is the user's only copy, so it must not become ours to remove
     command = _command(hook_command, installed)
     conflicts += health.launcher_problems(command)
     try:
@@ -201,7 +206,8 @@ def _plan(
 
     if installed:
         if command != installed.hook_command:
-            conflicts.append(InstallationError(f"The router is installed with {installed.hook_command[0]}. Roll back."))
+            problem = f"The router is installed with {installed.hook_command[0]}. Roll back to change the launcher."
+            conflicts.append(InstallationError(problem))
         operation = Operation("install", replace(installed, policy=text), replace_policy=policy is not None)
     elif state != "unknown":
         conflicts += _obstacles(home, files, command)
@@ -213,6 +219,9 @@ def _plan(
         try:
             changes = list(home.changes(operation))
             conflicts += _unwritable(changes)
+            held = home.read(home.policy_file)
+            if home.policy_file in changes and held and not (installed and held == installed.policy.encode()):
+                warnings.append(f"The new policy replaces {home.policy_file}, and your edits there with it.")
         except InstallationError as error:
             conflicts.append(error)
     if conflicts:
@@ -230,6 +239,13 @@ def _command(given: Sequence[AnyPath] | None, installed: Receipt | None) -> list
         return installed.hook_command
     found = shutil.which(LAUNCHER) or shutil.which(LAUNCHER, path=os.path.dirname(sys.executable))
     return [os.path.abspath(found)] if found else []
+
+
+def _is_same_file(given: AnyPath, path: Path) -> bool:
+    try:
+        return path.samefile(os.path.expanduser(given))
+    except OSError:
+        return False
 
 
 def _policy_to_install(home: Home, given: AnyPath | None, installed: Receipt | None) -> str:

@@ -46,6 +46,8 @@ class RoutingPolicy(Value):
     def _check(self) -> None:
         if not self.routine:
             raise _invalid("`routine` needs at least one route. To forbid all children, also set max_children = 0")
+        if not all(isinstance(route, Route) for route in self.routes):
+            raise _invalid("each route must be a `Route(model, effort)`")
         if len(self.routes) > MAX_ROUTES:
             raise _invalid(f"a policy may have at most {MAX_ROUTES} routes")
         if len(set(self.routes)) != len(self.routes):

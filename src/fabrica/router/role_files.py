@@ -60,13 +60,12 @@ def hooks_are_off(table: object) -> bool:
 
 
 def _layers(codex_home: str, cwd: str | None) -> list[str]:
-    """The system's folder, the user's, and each `.codex` from `cwd` up to its repository's root."""
+    """The system's folder, the user's, and each `.codex` from `cwd` upwards: a project's root can be anywhere."""
     folders = [os.path.abspath(cwd)] if cwd else []
-    while folders and not os.path.lexists(os.path.join(folders[-1], ".git")):
-        if (parent := os.path.dirname(folders[-1])) == folders[-1]:
-            del folders[1:]  # no repository
-            break
+    while folders and (parent := os.path.dirname(folders[-1])) != folders[-1]:
         folders.append(parent)
+    if (user := os.path.realpath(os.path.expanduser("~"))) in folders[1:] and not os.path.exists(f"{user}/.git"):
+        folders.remove(user)  # its `.codex` is a Codex home, and perhaps not this one
     return list(dict.fromkeys([_SYSTEM_FOLDER, codex_home, *(os.path.join(each, ".codex") for each in folders)]))
 
 

@@ -1,10 +1,16 @@
 import io
 import json
+import os
 import sys
 
 import pytest
 
 from fabrica.router import commands
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # it matters to a power cut alone, and is most of the time here
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ def die_before_write(number):
 
 def main(operation, folder):
     sys.dont_write_bytecode = True
+    os.fsync = lambda _: None  # a kill leaves the page cache alone
     home = folder / "home"
     start = home.rename(folder / "start")
     for number in itertools.count():

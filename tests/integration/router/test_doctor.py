@@ -43,14 +43,14 @@ def test_all_is_well(answers, cli, codex_home):
 def test_a_spawn_hook_that_codex_skips_fails(answers, router, change, finding):
     answers["hooks/list"]["data"][0]["hooks"][0].update(change)
     report = router("doctor", exit_code=1)
-    assert (report["status"], report["enforced"]) == ("not_enforced", False) and finding in findings(report, "failed")
+    assert (report["status"], report["enforced"]) == ("not_enforced", False) and finding in findings(report, "problem")
 
 
 def test_a_shell_that_prints_before_the_denial_fails(answers, router, tmp_path, monkeypatch):
     shell = write(tmp_path / "chatty", '#!/bin/sh\necho Welcome\nexec /bin/sh "$@"\n')
     shell.chmod(0o755)
     monkeypatch.setattr(doctor, "_shell", lambda: str(shell))
-    assert "printed: Welcome" in findings(router("doctor", exit_code=1), "failed")
+    assert "printed: Welcome" in findings(router("doctor", exit_code=1), "problem")
 
 
 def test_warnings_name_what_gets_round_the_policy(answers, router, codex_home):
@@ -91,10 +91,10 @@ def test_warnings_name_what_gets_round_the_policy(answers, router, codex_home):
 
 def test_an_answer_in_an_unknown_form_is_no_proof(answers, router):
     answers["hooks/list"] = {"data": []}
-    assert "does not know" in findings(router("doctor", exit_code=1), "failed")
+    assert "does not know" in findings(router("doctor", exit_code=1), "problem")
 
 
 def test_without_an_installation_or_without_codex_nothing_is_proved(router):
-    assert "not installed" in findings(router("doctor", exit_code=1), "failed")
+    assert "not installed" in findings(router("doctor", exit_code=1), "problem")
     router("install")
-    assert "was not found" in findings(router("doctor", "--codex", "no-such-codex", exit_code=1), "failed")
+    assert "was not found" in findings(router("doctor", "--codex", "no-such-codex", exit_code=1), "problem")

@@ -119,6 +119,8 @@ PINNED = role_file("deep", 'model_reasoning_effort = "ultra"')
         {"HOME/config.toml": 'agents.alias.config_file = "x.toml"', "HOME/x.toml": PINNED},
         {"HOME/work.config.toml": 'agents.deep.config_file = "x.toml"', "HOME/x.toml": PINNED},
         {"repo/.git/HEAD": "", "repo/.codex/agents/deep.toml": PINNED},
+        {"repo/.hg/store": "", "repo/.codex/agents/deep.toml": PINNED},
+        {"repo/.git/HEAD": "", "repo/src/.git/stray": "", "repo/.codex/agents/deep.toml": PINNED},
         {"repo/src/.codex/config.toml": 'agents.deep.config_file = "../x.toml"', "repo/src/x.toml": PINNED},
     ],
 )
@@ -130,6 +132,15 @@ def test_a_role_that_pins_ultra_is_denied_wherever_it_is_defined(hook, codex_hom
         reason = hook(spawn("v2", envelope, agent_type=name))[REASON]
         assert "role 'deep' overrides the route in /" in reason and ULTRA in reason
     assert hook(spawn("v2", envelope)) is None
+
+
+def test_another_codex_home_is_no_project_unless_it_is_in_a_repository(hook, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path / ".codex/agents/deep.toml", PINNED)
+    deep = spawn("v2", {"cwd": str(tmp_path.resolve() / "work")}, agent_type="deep")
+    assert hook(deep) is None
+    write(tmp_path / ".git/HEAD", "")
+    assert ULTRA in hook(deep)[REASON]
 
 
 def test_half_a_pin_is_judged_together_with_the_spawn(hook, codex_home):

@@ -253,6 +253,52 @@ def test_rollback_keeps_a_policy_that_was_edited_in_place(router, codex_home):
     assert policy.read_text() == POLICY
 
 
+def test_no_policy_of_the_users_goes_without_a_word(router, codex_home, tmp_path):
+    def said(*arguments):
+        return " ".join(router(*arguments)["warnings"])
+
+    mine, copy = write(tmp_path / "mine.toml", POLICY), codex_home / "fabrica-router/policy.toml"
+    router("install")
+    assert "edits" not in said("install", "--policy", mine)
+    write(copy, POLICY + "max_children = 1")
+    assert "your edits there" in said("plan", "--policy", mine) and "edits" not in said("plan")
+    assert "your edits there" in said("install", "--policy", mine)
+    assert "copy of your policy is removed" in said("rollback")
+    router("install")
+    router("install", "--policy", write(copy, POLICY))
+    assert "so it stays" in said("rollback") and copy.read_text() == POLICY
+
+
+TRUST = '[hooks.state."HOME/hooks.json:pre_tool_use:0:0"]\ntrusted_hash = "sha256:0"\n'
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        (TRUST.replace("HOME", "/project/.codex"), "until you trust"),
+        (TRUST.replace(":0:0", ":1:0"), "until you trust"),
+        ("[hooks]\nstate = 3", "until you trust"),
+        (TRUST + "enabled = false", "until you enable"),
+        (TRUST + "[features]\nhooks = false", "`hooks = false`"),
+    ],
+)
+def test_status_warns_when_the_config_shows_that_codex_skips_the_hook(router, codex_home, settings, warning):
+    write(codex_home / "config.toml", settings.replace("HOME", str(codex_home)))
+    assert warning in router("install")["warnings"][0] and warning in router("status")["warnings"][0]
+
+
+def test_trust_from_before_an_install_is_not_taken_for_granted(router, codex_home):
+    write(codex_home / "config.toml", TRUST.replace("HOME", str(codex_home)))
+    assert "earlier hook" in router("install")["warnings"][0]
+    assert router("install")["warnings"] == router("status")["warnings"] == []
+
+
+@pytest.mark.parametrize("command", ["log", "policy", "policy --from-catalog"])
+def test_a_mistyped_home_is_called_that(cli, tmp_path, command):
+    result = cli("router", *command.split(), "--codex-home", tmp_path / "typo")
+    assert result.exit_code == 2 and "is not a folder" in result.stderr
+
+
 @pytest.mark.parametrize("command", ["plan", "install", "status", "rollback", "doctor", "log"])
 def test_the_home_must_be_named(cli, monkeypatch, codex_home, command):
     monkeypatch.setenv("CODEX_HOME", str(codex_home))

@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import sys
@@ -12,8 +11,7 @@ from tests.unit.router.samples import CONFIGS, snapshot, write
 
 
 @pytest.mark.parametrize("operation", ["install", "rollback"])
-def test_the_next_command_recovers_from_a_kill_at_every_write(tmp_path, monkeypatch, operation):
-    monkeypatch.setattr(os, "fsync", lambda _: None)  # only slow here: the kills are over before we write
+def test_the_next_command_recovers_from_a_kill_at_every_write(tmp_path, operation):
     home = tmp_path / "home"
     write(home / "config.toml", CONFIGS["comments"]).chmod(0o640)
     write(home / "hooks.json", "{ }")

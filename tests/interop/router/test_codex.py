@@ -90,6 +90,25 @@ def test_a_role_that_pins_ultra_is_denied(codex):
     assert ULTRA in turn.told[0] and not turn.children
 
 
+def test_a_pin_is_found_under_a_project_root_that_git_does_not_mark(codex, tmp_path):
+    project = tmp_path / "project"
+    write(project / ".codex/agents/x.toml", role_file("deep", 'model_reasoning_effort = "ultra"'))
+    write(project / "src/main.py", "")
+    write(project / "ROOT", "")
+    write(codex.home / "config.toml", f'project_root_markers = ["ROOT"]\nprojects."{project}".trust_level = "trusted"')
+    install_and_trust(codex)
+    turn = codex.spawn("v2", {"agent_type": "deep"}, cwd=project / "src")
+    assert ULTRA in turn.told[0] and not turn.children
+
+
+@both_versions
+def test_status_finds_the_trust_of_a_linked_hooks_file(codex, tmp_path):
+    write(codex.home / "config.toml", OFFLINE)
+    (codex.home / "hooks.json").symlink_to(write(tmp_path / "dotfiles/linked.json", "{}"))
+    install_and_trust(codex, follow_symlinks=True)
+    assert installation_status(codex.home).warnings == ()
+
+
 @both_versions
 def test_the_cap_and_the_ban_on_nesting(codex):
     install_and_trust(codex, POLICY + "max_children = 2\nallow_nested = false")

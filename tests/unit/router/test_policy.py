@@ -125,3 +125,8 @@ def test_a_draft_holds_current_models_and_never_ultra(tmp_path):
 def test_every_export_loads():
     assert dir(fabrica.router) == sorted(fabrica.router.__all__)
     assert all(getattr(fabrica.router, name).__name__ == name for name in fabrica.router.__all__)
+
+
+def test_a_policy_built_in_python_takes_only_routes():
+    with pytest.raises(ConfigurationError, match=r"Route\(model, effort\)"):
+        RoutingPolicy((("gpt-5.6-sol", "high"),))
