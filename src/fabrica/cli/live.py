@@ -58,7 +58,10 @@ class LiveAnswer:
             self._screen.draw(*self._stream.take())
             self._rest = max(_FRAME_SECONDS, 4 * (time.monotonic() - started))  # a huge block gets fewer frames
             return
+        from fabrica.models.local.hub import is_showing_progress
+
         waited = started - self._waiting_since
         sign = _SPINNER[int(waited / _FRAME_SECONDS) % len(_SPINNER)]
-        self._screen.draw(draft=[styled(f"{sign} Working ({waited:.0f} s, Ctrl-C stops)", "dim")])
+        spinner = styled(f"{sign} Working ({waited:.0f} s, Ctrl-C stops)", "dim")
+        self._screen.draw(draft=[] if is_showing_progress() else [spinner])
         self._schedule(_FRAME_SECONDS)

@@ -162,7 +162,9 @@ def _settings_of_run(stored: Mapping[str, Any], current: Settings) -> Settings:
         return load_settings(**flags)
     if stored["provider"] not in ("responses", "chat"):
         stored = {**stored, "base_url": None}
-    elif "base_url" not in flags and current.base_url not in (None, stored["base_url"]):
+    elif current.shown_base_url == stored["base_url"]:
+        stored = {**stored, "base_url": current.base_url}  # with its query, which is not stored
+    elif "base_url" not in flags and current.base_url is not None:
         raise ConfigurationError(  # today's API key is for today's endpoint
             f"The session ran against another endpoint than the one in {current.sources['base_url']}. "
             "Say which to use with --base-url."

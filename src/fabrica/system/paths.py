@@ -1,9 +1,12 @@
 """Where things are kept. Nothing here creates a folder."""
 
 import os
+import stat
 from pathlib import Path
 
 import platformdirs
+
+PLACEHOLDER_MODE = stat.S_ISVTX | 0o500  # tells the empty folders that the sandbox makes from the user's
 
 
 def config_dir() -> Path:
@@ -27,6 +30,13 @@ def project_folders(start: Path | None = None) -> list[Path]:
     start = (start or Path.cwd()).absolute()
     folders = [start, *start.parents]
     for depth, folder in enumerate(folders):
-        if os.path.lexists(folder / ".git"):
+        if os.path.lexists(folder / ".git") and not is_placeholder(folder / ".git"):
             return folders[: depth + 1]
     return [start]
+
+
+def is_placeholder(path: Path) -> bool:
+    try:
+        return path.lstat().st_mode & ~stat.S_ISGID == stat.S_IFDIR | PLACEHOLDER_MODE
+    except OSError:
+        return False

@@ -117,3 +117,11 @@ def test_resume_sends_no_key_to_an_endpoint_that_is_no_longer_the_configured_one
 def test_a_session_of_a_python_program_is_resumed_there(cli):
     Agent(model=ScriptedModel("Hi"), session="s").run_sync("Hello")
     assert "from Python" in cli("sessions", "resume", "s").stderr
+
+
+def test_a_key_in_the_base_url_is_not_stored_but_is_used_on_resume(backend, cli, monkeypatch):
+    monkeypatch.setenv("FABRICA_BASE_URL", f"{backend.openai_url}?key=canary")
+    backend.script(Reply.call("absent"), "done")
+    cli("run", "hi", "--provider", "chat", "-m", "m", "--session", "s", "--max-steps", 1)
+    assert cli("sessions", "resume", "s").stdout == "done\n"
+    assert backend.requests[-1].path.endswith("?key=canary") and "canary" not in cli("sessions", "export", "s").stdout

@@ -73,7 +73,7 @@ class Conversion:
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
-            for tensor in tqdm(tensors, desc="Converting", unit="tensor"):  # type: ignore[no-untyped-call]
+            for tensor in tqdm(tensors, desc="Converting", unit="tensor", disable=None):  # type: ignore[no-untyped-call]
                 writer.write_tensor_data(gguf.quantize(self._arranged(tensor), tensor.quantization))
             if stretch is not None:
                 writer.write_tensor_data(stretch)
