@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import shutil
-import stat
 import sys
 import tempfile
 import time
@@ -31,7 +30,6 @@ _SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-
 _NAMESPACES = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _OWN = (Path("/proc"), Path("/dev"))  # the sandbox has its own, and its own devices, whatever is granted
 _TMP = Path("/tmp")
-_PLACEHOLDER_MODE = stat.S_ISVTX | 0o500  # tells our empty folders from the user's
 _MAX_ARGUMENTS = 9000  # bubblewrap's limit
 _MAX_LINKS = 40
 _END_SECONDS = 2
@@ -287,12 +285,12 @@ def _links(path: Path) -> Iterator[tuple[Path, str]]:
 
 def _mount_point(path: Path, cleanup: ExitStack) -> Path:
     """`path`, or what stands in the way of creating it: if need be an empty folder, which its last user removes."""
-    while not os.path.isdir(path.parent) or _is_placeholder(path.parent):
+    while not os.path.isdir(path.parent) or paths.is_placeholder(path.parent):
         path = path.parent
-    while not os.path.lexists(path) or _is_placeholder(path):
+    while not os.path.lexists(path) or paths.is_placeholder(path):
         try:
             with suppress(FileExistsError):
-                os.mkdir(path, _PLACEHOLDER_MODE)
+                os.mkdir(path, paths.PLACEHOLDER_MODE)
             descriptor = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
             return _mount_point(path, cleanup)  # another sandbox has just removed it
@@ -303,13 +301,6 @@ def _mount_point(path: Path, cleanup: ExitStack) -> Path:
         if os.fstat(descriptor).st_nlink:
             break
     return path
-
-
-def _is_placeholder(path: Path) -> bool:
-    try:
-        return path.lstat().st_mode & ~stat.S_ISGID == stat.S_IFDIR | _PLACEHOLDER_MODE
-    except OSError:
-        return False
 
 
 def _release(placeholder: Path, descriptor: int) -> None:

@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from fabrica.system.sandbox import sandbox_problem
 from fabrica.testing import Reply
 from fabrica.tools import shell
-from tests.support import missing
+from tests.support import missing, wait_until
 from tests.workspace_support import TOKEN, caller, make
 
 
@@ -138,3 +139,17 @@ def test_a_program_that_is_linked_onto_the_path_works(home, monkeypatch, install
     (home / ".local/bin/lint").symlink_to(program)
     monkeypatch.setenv("PATH", f"{home}/.local/bin:{os.environ['PATH']}")
     assert run("lint") == "50%\ndone\n[exit code 0]"
+
+
+def test_the_stand_in_for_git_does_not_cut_a_subfolder_off_its_project(cli, backend, monkeypatch):
+    make({".git/HEAD": "", ".fabrica.toml": 'exclude = ["*.csv"]', "app/people.csv": "private"})
+    monkeypatch.chdir("app")
+    backend.script(Reply.call("read_file", path="people.csv"), "done")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run, "touch begun; until [ -e done ]; do sleep 0.05; done")
+        try:
+            wait_until(Path("begun").exists)
+            assert Path(".git").is_dir() and cli("run", "--tools", "read", "go").exit_code == 0
+        finally:
+            Path("done").touch()
+    assert "is withheld" in backend.requests[1].tool_outputs[0]
