@@ -3,11 +3,10 @@
 import platform
 import shutil
 import time
-from dataclasses import dataclass
 from typing import Any, Literal
 
+from fabrica.core.checks import Check
 from fabrica.core.errors import FabricaError
-from fabrica.core.records import Record
 from fabrica.core.version import __version__
 from fabrica.models.codex.catalog import default_model
 from fabrica.models.codex.login import Login
@@ -17,13 +16,6 @@ from fabrica.system.extras import EXTRAS, has_extra, require_extra
 from fabrica.system.process import run_process
 from fabrica.system.sandbox import sandbox_problem
 from fabrica.system.settings import KEYS, Settings, load_settings, user_file
-
-
-@dataclass(frozen=True)
-class Check(Record):
-    name: str
-    level: Literal["ok", "warning", "problem"]  # only a problem stops a run
-    detail: str
 
 
 def check_up() -> tuple[list[Check], Settings | None]:

@@ -21,7 +21,7 @@ def command(as_json: bool) -> None:
         print_json({**outcome, "checks": checks, "settings": rows})
     else:
         for check in checks:
-            say(f"{check.level:<8} {check.name:<10} {check.detail}")
+            say(str(check))
         say("\nSettings" if rows else "")
         for key, row in rows.items():
             value = ", ".join(row["value"]) if isinstance(row["value"], tuple) else row["value"]

@@ -105,7 +105,7 @@ def doctor(codex_home: str, as_json: bool, **options: Any) -> None:
         print_json({"status": outcome, "error": error, "enforced": not failed, "checks": checks})
     else:
         for check in checks:
-            say(f"{check.level:<8} {check.name:<14} {check.detail}")
+            say(str(check))
     if error:
         fail(error)
     if not as_json:

@@ -6,11 +6,10 @@ import pwd
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+from fabrica.core.checks import Check
 from fabrica.core.errors import ConfigurationError, InputError
-from fabrica.core.records import Record
 from fabrica.core.text import clip
 from fabrica.router import health
 from fabrica.router.catalog import CatalogModel, read_catalog
@@ -34,13 +33,6 @@ _WITHOUT = {  # what is lost when a hook does not run
     "SessionStart": "The model learns the routes only from denials",
     "SubagentStart": "Children get no role contract",
 }
-
-
-@dataclass(frozen=True)
-class Check(Record):
-    name: str
-    level: Literal["ok", "warning", "problem"]
-    detail: str
 
 
 def diagnose(codex_home: AnyPath, *, codex: str = "codex", follow_symlinks: bool = False) -> list[Check]:
