@@ -14,7 +14,7 @@ from fabrica.fabric.documents import parse_document
 from fabrica.fabric.drawing import draw_tasks
 from fabrica.fabric.team import parse_team
 from fabrica.testing import Fault, Reply, ScriptedModel
-from tests.support import ROOT
+from tests.support import ROOT, wait_until
 
 MANIFEST = "fabric_agents:\n  crew:\n    agents: agents.yaml\n    tasks: tasks.yaml\n"
 ANNOUNCEMENT = "Change your timeouts: they are in seconds now."
@@ -159,6 +159,16 @@ class Conformance:
         await asyncio.sleep(0.1)  # time for a framework's thread to ask again, if it could
         assert (running.cancelled(), cancelled.is_set(), len(model.requests)) == (True, True, 1)
 
+    async def test_cancelling_closes_the_models_connection(self, runtime, backend):
+        backend.script(Fault.silence("One"))
+        heard = asyncio.Event()
+        agent = compose_fabric_agent(solo(), runtime)
+        running = asyncio.create_task(agent.run(on_event=lambda each: each.event and heard.set()))
+        await heard.wait()
+        running.cancel()
+        await asyncio.wait([running])
+        await asyncio.to_thread(wait_until, lambda: backend.open_connections == 0)
+
     def test_a_timeout(self, runtime):
         model = ScriptedModel(then=Reply("late", delay=600))
         assert compose_fabric_agent(solo(), runtime, model=model, timeout=0.05).run_sync().status == "timeout"
@@ -230,6 +240,24 @@ class Concurrency:
         tasks = {name: {"description": "Go", "context": []} for name in "ab"}
         result = compose_fabric_agent({**solo(meet), "tasks": tasks}, runtime, model=model, timeout=30).run_sync()
         assert result.task_outputs == {"a": "done", "b": "done"}
+
+    async def test_a_failure_cancels_the_other_tasks(self, runtime):
+        def play(request):
+            if "slow" in said(request):
+                return Reply("x", delay=600)
+            return Fault.usage_limit() if "met" in said(request) else Reply.call("meet")
+
+        async def meet() -> str:
+            """Wait until the other has asked the model."""
+            await asyncio.to_thread(wait_until, lambda: len(model.requests) == 2)
+            return "met"
+
+        model, events = ScriptedModel(then=play), []
+        tasks = {name: {"description": name, "context": []} for name in ("slow", "bad")}
+        agent = compose_fabric_agent({**solo(meet), "tasks": tasks}, runtime, model=model)
+        result = await agent.run(on_event=events.append)
+        assert (result.status, result.task_outputs) == ("quota_exhausted", {})
+        assert [each.task for each in events if each.phase == "failed"] == ["bad"]
 
 
 def check_mutated_manifests(rng, rounds):

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import re
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +62,7 @@ class TeamRun:
         self.loop = asyncio.get_running_loop()
         self._answer, self._on_event, self._thread = answer, on_event, threading.current_thread()
         self._slots = asyncio.Semaphore(MAX_CONCURRENT_TASKS)
-        self._adopted: set[asyncio.Future[object]] = set()
+        self._adopted: set[asyncio.Task[Any]] = set()
 
     async def perform(self, task: Task, results: Mapping[str, str]) -> str:
         """Do one task, given the `results` of its context."""
@@ -87,25 +87,40 @@ class TeamRun:
         self.emit(TaskEvent(task.name, task.agent, "finish", text=output))
 
     def fail(self, task: Task, error: Exception) -> FabricaError:
+        """The first failure ends the run. Those that follow from it are not reported."""
+        if self.failure:
+            return self.failure
         cause = expected_cause(error)
         message = str(cause)
         if cause.code == "max_steps":
             message = f"It reached its limit of {self.team.members[task.agent].max_steps} steps. Raise `max_iter`."
         self.emit(TaskEvent(task.name, task.agent, "failed", text=message))
-        self.failure = self.failure or FabricaError(f"The task `{task.name}` failed. {message}", code=cause.code)
+        self.failure = FabricaError(f"The task `{task.name}` failed. {message}", code=cause.code)
+        self._cancel_adopted()
         return self.failure
 
-    async def adopt(self, work: Awaitable[object]) -> object:
-        """Await what a framework's thread started, so that it is cancelled when the run ends."""
-        task = asyncio.ensure_future(work)
+    @contextmanager
+    def adopted(self) -> Iterator[None]:
+        """For what a framework starts, on any thread and loop: it is cancelled when the run fails or ends."""
+        task = asyncio.current_task()
+        assert task
         self._adopted.add(task)
-        task.add_done_callback(self._adopted.discard)
-        return await task
+        try:
+            if self.is_over or self.failure:
+                raise _ended()
+            yield
+        except asyncio.CancelledError:
+            if self.is_over or self.failure:  # the framework expects an ordinary exception
+                task.uncancel()
+                raise _ended() from None
+            raise
+        finally:
+            self._adopted.discard(task)
 
     async def close(self) -> None:
         self.is_over = True
-        if running := [task for task in self._adopted if task.cancel()]:
-            await asyncio.wait(running)
+        if ours := [task for task in self._cancel_adopted() if task.get_loop() is self.loop]:
+            await asyncio.wait(ours)
 
     def emit(self, event: TaskEvent) -> None:
         """Safe on any thread: the listener is always called on the run's own."""
@@ -116,6 +131,16 @@ class TeamRun:
             if isinstance(spent := event.event, UsageEvent):
                 self.usage[spent.model] = self.usage.get(spent.model, Usage()) + spent.usage
             self._on_event(event)
+
+    def _cancel_adopted(self) -> set[asyncio.Task[Any]]:
+        def cancel(task: asyncio.Task[Any]) -> None:
+            if task in self._adopted:  # it may have gone on to the framework's own work
+                task.cancel()
+
+        for task in (tasks := self._adopted.copy()):
+            with suppress(RuntimeError):  # its loop has closed
+                task.get_loop().call_soon_threadsafe(cancel, task)
+        return tasks
 
     def _delegation(self, task: Task, member: Member) -> list[RegisteredTool]:
         """A coworker works with its own tools and cannot hand the job on, so no chain of them runs for ever."""
@@ -140,6 +165,10 @@ class TeamRun:
         }
         schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
         return [RegisteredTool(ToolDefinition(DELEGATE, f"Hand a job to a coworker:\n{roster}", schema), delegate)]
+
+
+def _ended() -> FabricaError:
+    return FabricaError("The run has ended.", code="interrupted")
 
 
 def expected_cause(error: BaseException) -> FabricaError:

@@ -9,8 +9,8 @@ import pytest
 
 from fabrica import Agent, fabric
 from fabrica.fabric import compose_fabric_agent
-from fabrica.testing import Fault, Reply, ScriptedModel
-from tests.fabric_support import ANNOUNCEMENT, Concurrency, Conformance, copy_example, play_example, said, solo
+from fabrica.testing import Reply, ScriptedModel
+from tests.fabric_support import ANNOUNCEMENT, Concurrency, Conformance, copy_example, play_example, solo
 from tests.support import ROOT, code_blocks, run_examples
 
 
@@ -24,13 +24,6 @@ async def test_one_agent_serves_many_runs_at_once():
     agent = compose_fabric_agent({**solo(), "tasks": {"t": {"description": "Row {n}"}}}, model=model)
     results = await asyncio.gather(*(agent.run({"n": n}) for n in range(20)))
     assert [(each.output, each.usage.requests) for each in results] == [(f"Row {n}", 1) for n in range(20)]
-
-
-async def test_a_failure_cancels_the_other_tasks():
-    model = ScriptedModel(then=lambda request: Fault.usage_limit() if "bad" in said(request) else Reply("x", delay=600))
-    tasks = {name: {"description": name, "context": []} for name in ("slow", "bad")}
-    result = await compose_fabric_agent({**solo(), "tasks": tasks}, model=model).run()
-    assert (result.status, result.task_outputs) == ("quota_exhausted", {})
 
 
 def test_an_agent_inside_a_tool_counts_toward_the_usage():

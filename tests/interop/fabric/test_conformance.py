@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from fabrica.fabric import compose_fabric_agent, find_fabric_agent
-from fabrica.testing import Reply, ScriptedModel
+from fabrica.testing import Fault, Reply, ScriptedModel
 from tests.fabric_support import Concurrency, Conformance, said, solo, write_team
-from tests.support import program
+from tests.support import FABRICA, program, wait_until
 
 RUNTIMES = ["native", "langgraph", "strands", pytest.param("crewai", marks=pytest.mark.crewai)]
 SWITCHES = {"langgraph": "LANGSMITH_TRACING", "strands": "STRANDS_OTEL_DISABLED", "crewai": "CREWAI_TRACING_ENABLED"}
@@ -110,6 +111,19 @@ def test_langchain_tools_are_tools():
     model = ScriptedModel(Reply(calls=[(name, {"number": 42}) for name in ("double", "halve", "negate")]), "ok")
     assert compose_fabric_agent(solo(double, halve, Negate), model=model).run_sync().succeeded
     assert said(model.requests[1]).endswith("84\n21\n-42")
+
+
+@pytest.mark.crewai
+def test_a_signal_ends_a_crew_that_waits_for_the_model(backend):
+    write_team(folder=".crewai")
+    backend.script(Fault.silence("One"))
+    with subprocess.Popen([*FABRICA, "fabric", "run", "crew"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_until(lambda: backend.requests, 80)
+            process.send_signal(signal.SIGTERM)
+            assert (process.communicate(timeout=30)[1], process.returncode) == ("t: started (a)\n", 143)
+        finally:
+            process.kill()
 
 
 @pytest.mark.crewai

@@ -1,6 +1,9 @@
 """The task graph as a CrewAI `Crew`, which runs its tasks one after another."""
 
+import asyncio
+import logging
 import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +20,9 @@ _TELEMETRY_OFF = (
     {"CREWAI_TRACING_ENABLED": "false"},
     {"CREWAI_DISABLE_VERSION_CHECK": "true"},
 )
+_UNWIND_SECONDS = 5
 _TRAINING_FILE = "CREWAI_TRAINED_AGENTS_FILE"
+logging.getLogger("crewai").addHandler(logging.NullHandler())  # else Python prints each failure that we report
 
 
 class CrewAIRunner(BaseRunner):
@@ -58,7 +63,7 @@ class CrewAIRunner(BaseRunner):
         )
         run.start(waiting[0])
         try:
-            await threads.in_thread(crew.kickoff)
+            await _kick_off(crew, run)
         except Exception as error:
             raise run.fail((waiting or team.tasks)[0], error) from error
 
@@ -98,6 +103,24 @@ class CrewAIRunner(BaseRunner):
 
     def _agent_for(self, turn: Turn) -> Any:
         return self.create_agent(turn.member, turn.instructions, WatchedModel(turn), watched_tools(turn))
+
+
+async def _kick_off(crew: Any, run: TeamRun) -> None:
+    """When cancelled, let the crew's threads unwind: at the program's exit they would print tracebacks."""
+    unwound = threading.Event()
+
+    def work() -> None:
+        try:
+            crew.kickoff()
+        finally:
+            unwound.set()
+
+    try:
+        await threads.in_thread(work)
+    except asyncio.CancelledError:
+        await run.close()
+        await threads.in_thread(unwound.wait, _UNWIND_SECONDS)
+        raise
 
 
 def _crewai() -> Any:

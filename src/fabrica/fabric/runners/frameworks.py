@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from fabrica.core.errors import FabricaError, ToolError
+from fabrica.core.errors import ToolError
 from fabrica.core.events import RetryEvent, TextDeltaEvent, ToolEvent, UsageEvent
 from fabrica.core.messages import ToolCallRequest
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, Retry, TextDelta
@@ -34,49 +34,50 @@ class WatchedModel(Model):
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         turn, budget = self._turn, Budget(self._turn.member.max_steps)
-        _check_alive(turn)
-        step = turn.steps = turn.steps + 1
-        budget.check(step - 1, 0)
-        async with aclosing(self._model.stream(request)) as events:
-            async for event in events:
-                _check_alive(turn)
-                if isinstance(event, TextDelta):
-                    turn.report(TextDeltaEvent(step=step, text=event.text))
-                elif isinstance(event, Retry):
-                    cause: dict[str, Any] = {"error_code": event.error.code, "message": str(event.error)}
-                    turn.report(RetryEvent(step=step, attempt=event.attempt, delay=event.delay, **cause))
-                elif isinstance(event, ModelResponse):
-                    self._total += event.usage
-                    turn.report(UsageEvent(step=step, model=event.model, usage=event.usage, total=self._total))
-                    if event.tool_calls:  # no tool runs if the model could never see its result
-                        budget.check(step, 0)
-                    event = _well_formed(event)
-                yield event
+        with turn.run.adopted():
+            step = turn.steps = turn.steps + 1
+            budget.check(step - 1, 0)
+            async with aclosing(self._model.stream(request)) as events:
+                async for event in events:
+                    self._report(event, step)
+                    if isinstance(event, ModelResponse) and event.tool_calls:
+                        budget.check(step, 0)  # no tool runs if the model could never see its result
+                        event = _well_formed(event)
+                    yield event
+
+    def _report(self, event: ModelEvent, step: int) -> None:
+        if isinstance(event, TextDelta):
+            self._turn.report(TextDeltaEvent(step=step, text=event.text))
+        elif isinstance(event, Retry):
+            cause: dict[str, Any] = {"error_code": event.error.code, "message": str(event.error)}
+            self._turn.report(RetryEvent(step=step, attempt=event.attempt, delay=event.delay, **cause))
+        elif isinstance(event, ModelResponse):
+            self._total += event.usage
+            self._turn.report(UsageEvent(step=step, model=event.model, usage=event.usage, total=self._total))
 
 
 def watched_tools(turn: Turn) -> list[RegisteredTool]:
     one_at_a_time = asyncio.Lock()  # frameworks run a response's calls at once, and two edits of a file would race
 
     async def execute(tool: RegisteredTool, arguments: Mapping[str, Any]) -> object:
-        name = tool.definition.name
+        name, call_id = tool.definition.name, f"call_{os.urandom(6).hex()}"
+        call = ToolCallRequest(call_id, name, arguments, malformed=_MALFORMED in arguments)
+        about: dict[str, Any] = {"step": turn.steps, "tool_name": name, "call_id": call_id, "arguments": arguments}
         async with one_at_a_time:
-            _check_alive(turn)
-            call = ToolCallRequest(f"call_{os.urandom(6).hex()}", name, arguments, malformed=_MALFORMED in arguments)
-            about: dict[str, Any] = {"step": turn.steps, "tool_name": name, "call_id": call.call_id}
-            turn.report(ToolEvent(phase="start", arguments=arguments, **about))
-            for_model, outcome = await run_call(tool, call)
-            turn.report(ToolEvent(phase="finish", arguments=arguments, result=outcome, **about))
+            with turn.run.adopted():
+                turn.report(ToolEvent(phase="start", **about))
+                for_model, outcome = await run_call(tool, call)
+                turn.report(ToolEvent(phase="finish", result=outcome, **about))
         if not outcome.ok:
             raise ToolError(for_model.result_text.removeprefix("Error: "), code=for_model.status)
         return outcome.output if for_model.images else for_model.result_text
 
     def watched(tool: RegisteredTool) -> RegisteredTool:
         async def handler(arguments: Mapping[str, Any]) -> object:
-            _check_alive(turn)
             # On the run's own loop, where its MCP servers live, whichever thread the framework calls from.
-            return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(turn.run.adopt(execute(tool, arguments)), turn.run.loop)
-            )
+            with turn.run.adopted():
+                running = asyncio.run_coroutine_threadsafe(execute(tool, arguments), turn.run.loop)
+                return await asyncio.wrap_future(running)
 
         return RegisteredTool(tool.definition, handler)
 
@@ -92,9 +93,3 @@ def _well_formed(response: ModelResponse) -> ModelResponse:
         for item in response.items
     )
     return replace(response, items=tuple(items))
-
-
-def _check_alive(turn: Turn) -> None:
-    """A framework's thread cannot be cancelled, but it can be kept from spending or doing any more."""
-    if turn.run.is_over or turn.run.failure:
-        raise FabricaError("The run has ended.", code="interrupted")

@@ -1,5 +1,6 @@
 """The task graph as a Strands `Graph`: a node for each task, a Strands agent inside it."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from fabrica.fabric.runners.frameworks import WatchedModel, switch_off, watched_
 from fabrica.fabric.team import Member, Task
 
 _TELEMETRY_OFF = {"STRANDS_OTEL_DISABLED": "true"}
+logging.getLogger("strands").addHandler(logging.NullHandler())  # else Python prints its notes on a cancelled run
 
 
 class StrandsRunner(BaseRunner):
