@@ -127,4 +127,4 @@ def _fault(result: RunResult[Any]) -> str:
     """What the engine told the model was wrong."""
     last = result.history[-1]
     told = last.text.partition("\n")[0].partition(": ")[2] if isinstance(last, TextMessage) else "it called a tool"
-    return told.removeprefix("the value: Value error, ").removesuffix(".")
+    return told.removeprefix("the value: ").removeprefix("Value error, ").removesuffix(".")

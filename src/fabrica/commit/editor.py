@@ -1,8 +1,10 @@
 """Editing a message in git's editor. Git's own `--edit` would drop lines that start with `#`, and commit at once."""
 
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -27,9 +29,14 @@ def edited(repository: Repository, message: str) -> str:
         if not sys.stdout.isatty():  # stdout is for the answer, as with --json
             with suppress(OSError):
                 terminal = stack.enter_context(open("/dev/tty", "wb"))
-        # As in git, the setting is a shell command and the file its argument.
-        command = ["sh", "-c", f'{editor} "$@"', editor, str(file)]
+        # As in git, the setting is a shell command and the file its argument. The shell must outlive an interrupt.
+        command = ["sh", "-c", f'trap : INT; {editor} "$@"', editor, str(file)]
+        if threading.current_thread() is threading.main_thread():
+            # The terminal's interrupt is the editor's to act on: in Emacs it is an everyday key, Ctrl-G.
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, lambda *_: None))
         status = subprocess.call(command, cwd=repository.folder, env=child_environment(), stdout=terminal)
+        if status == 128 + signal.SIGINT:
+            raise KeyboardInterrupt
         if status:
             raise CommitError(f"The editor `{editor}` ended with status {status}.", code="editor_failed")
         return tidied(read_text(file, max_bytes=_MAX_BYTES, name="The edited message").partition(_SCISSORS)[0])

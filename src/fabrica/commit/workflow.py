@@ -108,7 +108,7 @@ class CommitWorkflow:
         try:
             message = edited(self.repository, proposal.message)
         except FabricaError as error:
-            raise CommitError(f"{error} {_KEPT}", code=error.code) from None
+            raise CommitError(f"{error}\n{_KEPT}", code=error.code) from None
         kept.keep(self.repository, message or proposal.message, head)
         return message
 
@@ -131,7 +131,7 @@ class CommitWorkflow:
             proposal.snapshot.require_current(self.repository)
             short_hash = committing.commit(self.repository, message, signoff=signoff)
         except FabricaError as error:
-            raise CommitError(f"{error} {_KEPT}", code=error.code) from None
+            raise CommitError(f"{error}\n{_KEPT}", code=error.code) from None
         kept.forget(self.repository)
         return short_hash
 

@@ -11,6 +11,8 @@ _RECORD = re.compile(rb":(\d{6}) (\d{6}) ([0-9a-f]+) ([0-9a-f]+) (?:(R)\d*\0([^\
 _LONGEST_RECORD = _LONGEST_HEADER = 2**16
 _SECTION = b"\ndiff --git "
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', (rb"\%c" % letter for letter in b'abtnvfr"\\'), strict=True))
+# Git cuts the line that it quotes in a hunk's header at 80 bytes, and half a key would slip past the secret filter.
+_CUT_HEADER = re.compile(rb"(\n@@ [^@\n]*+@@)(?=[^\n]{77})([^\n]*) [^ \n]*+")
 _AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
@@ -45,7 +47,7 @@ class PatchReader:
             raise _unreadable()
         for at, kept in self._kept.items():
             change = self._changes[at]
-            text = kept[1:].decode(errors="surrogateescape").translate(_AS_LATIN_1)
+            text = _CUT_HEADER.sub(rb"\1\2", kept)[1:].decode(errors="surrogateescape").translate(_AS_LATIN_1)
             change.hunks = start_of(text, len(text)) if change.clipped else text + "\n"
         return [
             change

@@ -50,8 +50,24 @@ _TOKEN_FORMATS = {
     "AGE-SECRET-KEY-1": r"[A-Z0-9]{50,}+",
     "eyJ": r"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*+",
     "hooks.slack.com/services/": r"[\w/]{20,}+",
+    "LS0tLS1CRUdJTi": r"[A-Za-z0-9+/=]{30,}+",  # a PEM file in base64, as Kubernetes stores one
 }
-_PLACEHOLDER = re.compile(r"(?i)^[$%<\[*/]|\{|^(?:your|my|test|dummy|fake)[-_]|example|changeme|x{5}|^https?:|\.\.\.")
+_KEY_KINDS = ("api", "access", "account", "private", "secret", "encryption", "signing", "master")
+_SECRET_KEY = "|".join(f"(?<={kind}key)|(?<={kind}[_-]key)" for kind in _KEY_KINDS)
+_ASSIGNMENT = rf"""(?x) (?=[pPsStTkK])
+    (?: (?i: passw(?:or)?d | passphrase | secret | token | key (?:{_SECRET_KEY}) )
+      | (?<=_) (?:PASS|KEY) (?<!PUBLIC_KEY) ) (?i:_base)?
+    (?: \\?["']? \]?
+        (?i: :\ ? &? (?:\w{{1,12}}\[)? (?:str|string|bytes) [\]?]? (?:\ \|\ None)? )?  # its type
+        [ \t]{{0,20}} (?: := | => | [:=] ) [ \t]{{0,20}}
+      | (?<=[A-Z]) ["'], \ ? (?=["']) )                                              # getenv("NAME", "default")
+    (?: [br\\]? ["'`] )?
+    ( (?<=["'`]) (?: [^\s"'`\\] | \\(?!") ){{8,500}}+ (?=\\?["'`])
+    | (?<!["'`]) [^\s"'`()\[\]<>,;&]{{8,500}}+ (?=[\s;&"']|\Z) )"""
+_PLACEHOLDER = re.compile(
+    r"(?i)^[$%<\[*]|\{|^(?:your|my|test|dummy|fake)[-_]|example|changeme|x{5}|^https?:|\.\.\."
+    r"|(?-i:^/[A-Z]?[a-z\d_.-]++(?:/|$))"  # a path, but not base64 that happens to start with a slash
+)
 _WORDS = re.compile(r"(?:[A-Za-z]+\d{0,2}[._-])+[A-Za-z]+\d{0,2}|(?i:.*(?:password|secret|token)[a-z]*)")
 _KEY_MARKER = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_MATERIAL = re.compile(
@@ -88,6 +104,8 @@ def mask_secrets(text: str) -> tuple[str, int]:
 def _exclusions(patterns: tuple[str, ...]) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
+    if any(pattern.lstrip().startswith("!") for pattern in patterns):  # it would undo someone else's exclusion
+        raise ConfigurationError("A pattern in `exclude` cannot start with `!`: exclusions only add up.")
     try:
         return GitIgnoreSpec.from_lines(patterns)
     except (ValueError, re.error) as error:
@@ -106,18 +124,13 @@ def _rules() -> list[tuple[re.Pattern[str], Callable[[re.Match[str]], bool]]]:
 
     rules: list[tuple[str, Callable[[re.Match[str]], bool]]] = [
         *((token(prefix, rest), lambda _: True) for prefix, rest in _TOKEN_FORMATS.items()),
-        (r"://[^\s/:@]{0,200}+:([^\s/@\"']{3,200}+)@", any_value),
+        (r"://[^\s/:@]{0,200}+:([^\s/\"']{3,200})@", any_value),
+        (r"<[Pp]assword>([^\s<]{8,500}+)</", any_value),
         (r"Bearer ([\w.~+/=-]{20,}+)", _looks_random),
         (r"Authorization[\"']?: [\"']?Basic ([A-Za-z0-9+/=]{12,}+)", any_value),
         # A hunk or a search hit can show the middle of a key without its markers.
         (r"(?:^[-+]?|[ \t:])([A-Za-z0-9+/]{64}(?:[A-Za-z0-9+/]{6})?)\r?$", _is_base64),
-        (
-            r"(?=[pPsStTaA])(?i:passw(?:or)?d|passphrase|secret|token|(?:api|access|account|private|secret)[_-]?key)"
-            r"(?i:_base)?[\"']?\]?(?:: ?str)?[ \t]{0,20}(?::=|=>|[:=])[ \t]{0,20}[\"'`]?"
-            r"((?<=[\"'`])[^\s\"'`]{8,500}+(?=[\"'`])"
-            r"|(?<![\"'`])[^\s\"'`()\[\]<>,;&]{8,500}+(?=[\s;&\"']|\Z))",
-            _is_assigned_secret,
-        ),
+        (_ASSIGNMENT, _is_assigned_secret),
     ]
     return [(re.compile(pattern, re.ASCII | re.MULTILINE), check) for pattern, check in rules]
 
@@ -134,7 +147,7 @@ def _is_base64(match: re.Match[str]) -> bool:
 def _is_assigned_secret(match: re.Match[str]) -> bool:
     """A literal, not a name: `token = next_token` is code, and `TOKEN=f3a9c0d1e2` is not."""
     value, before = match[1], match.string[match.start() : match.start(1)]
-    if before[-1] in "\"'`" and before.lower().startswith("pass"):
+    if before[-1] in "\"'`" and before.lower().startswith("pass") and "," not in before:
         return not _PLACEHOLDER.search(value) and not _WORDS.fullmatch(value)
     is_code = before.endswith(("= ", "> ")) and len(value) < 20 and value.isidentifier()
     return not is_code and not value.replace(".", "").isdigit() and _looks_random(match)

@@ -103,6 +103,7 @@ def test_editing(repo, cli, backend, monkeypatch):
 
     repo.stage()
     assert "The editor" in commit("exit 3", "y\n").stderr
+    assert commit("kill -INT $$", "y\n", "--reuse").exit_code == 130
     assert "The message is empty" in commit(': > "$2"', "y\n", "--reuse").stderr
     retype = r"""{ printf '\357\273\277Mine\r\n\r\n#7\r\n'; tail -n 2 "$2"; } > "$2.new"; mv "$2.new" "$2" """
     assert "Commit message:\nMine\n\n#7\n" in commit(retype, "n\n", "--reuse").stdout and repo.count() == 0
@@ -120,6 +121,7 @@ def terminal():
     def start(*flags):
         nonlocal process
         process = subprocess.Popen([sys.executable, "-c", adopt, *FABRICA, "commit", *flags], pass_fds=[slave])
+        os.close(slave)  # so that a read ends when the process does
         return process, type_after
 
     def type_after(cue, keys):
@@ -132,7 +134,6 @@ def terminal():
     process.send_signal(signal.SIGKILL)
     process.wait()
     os.close(master)
-    os.close(slave)
 
 
 def test_signing_can_ask_for_a_pin_and_take_its_time(repo, terminal):
@@ -147,9 +148,12 @@ def test_signing_can_ask_for_a_pin_and_take_its_time(repo, terminal):
     assert process.wait() == 0 and "gpgsig signed with 1234" in repo.git("cat-file", "commit", "HEAD")
 
 
-def test_ctrl_c_at_the_question(repo, terminal):
-    repo.stage()
-    process, type_after = terminal()
+def test_ctrl_c_is_left_to_the_editor_but_ends_the_question(repo, terminal, monkeypatch):
+    editor = """trap 'echo typed on > "$1"; exit 0' INT; echo editing; while :; do sleep 0.05; done"""
+    monkeypatch.setenv("GIT_EDITOR", repo.stage().script(".git/editor", editor))
+    process, type_after = terminal("--edit")
+    type_after("editing", b"\x03")
     type_after(QUESTION, b"\x03")
     type_after("Interrupted.", b"")
     assert (process.wait(), repo.count()) == (130, 0)
+    assert CommitWorkflow().reuse().message == "typed on"

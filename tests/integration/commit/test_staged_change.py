@@ -121,6 +121,15 @@ def test_a_token_is_not_cut_in_half_by_clipping(repo):
     assert "ghp_" not in sent() and "[masked secret]" in sent()
 
 
+def test_a_key_is_not_cut_in_half_by_a_hunks_header(repo):
+    """Git quotes the first 80 bytes of a line above the hunk, here without the closing quote."""
+    body = "    pass\n" * 9
+    old = f'SECRET_KEY = "{"k3j4h5g6" * 9}"\n{body}    old\ndef short(a, b):\n{body}    old\n'
+    repo.commit({"settings.py": old}).stage({"settings.py": old.replace("old", "new")})
+    headers = [line.rpartition("@@")[2] for line in sent().splitlines() if line.startswith("@@")]
+    assert headers == [" SECRET_KEY =", " def short(a, b):"]
+
+
 def test_a_file_too_large_to_compare_is_reported(repo):
     repo.stage({"dump.sql": b"x" * 2**24 + b"\n"})
     plan = CommitWorkflow().plan()

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from fabrica.core.errors import ConfigurationError
 from fabrica.tools.secrets import MASK, is_secret_file, mask_secrets
 from tests.git_support import TOKEN
 
@@ -23,6 +24,8 @@ def test_exclusions_are_gitignore_patterns():
     exclude = ["private/", "*.csv", "/top.txt", ".env.example"]
     paths = ["a/private/x", "b/c.csv", "top.txt", ".env.example", "a/top.txt", "private", "c.csvx"]
     assert [path for path in paths if is_secret_file(path, exclude)] == paths[:4]
+    with pytest.raises(ConfigurationError, match="only add up"):
+        is_secret_file("a.csv", [*exclude, " !a.csv"])
 
 
 @pytest.mark.parametrize(
@@ -38,6 +41,26 @@ def test_exclusions_are_gitignore_patterns():
         ('  "apiKey": "{}",', "9f8e7d6c5b4a"),
         ("password = '{}'", "correcthorsebattery"),
         ("aws_secret_access_key = {}", "wJalrXUtnFEMI/K7MDENG/" + "bPxRfiCY8dJq2mZpLk"),
+        ("aws_secret_access_key = {}", "/JalrXUtnFEMI/K7MDENG/" + "bPxRfiCY8dJq2mZpLk"),
+        ("postgres://app:{}@db/app", "p@ss1word"),
+        ("client-key-data: {}", base64.b64encode(KEY.encode()).decode()[:200]),
+        *(
+            (template, "9f8e7d6c5b4a")
+            for template in (
+                'const apiKey: string = "{}";',
+                'const API_KEY: &str = "{}";',
+                'api_key: Optional[str] = "{}"',
+                'token: str | None = "{}"',
+                'SECRET_KEY = b"{}"',
+                'os.getenv("API_KEY", "{}")',
+                "define('DB_PASSWORD', '{}');",
+                r'"{{\"password\":\"{}\"}}"',
+                "<password>{}</password>",
+                "DB_PASS={}",
+                "STRIPE_KEY: {}",
+                "encryption_key: {}",
+            )
+        ),
         ("Authorization: Bearer {}", "8f14e45fceea167a5a36dedd4bea2543"),
     ],
 )
@@ -76,6 +99,11 @@ def test_ordinary_code_is_left_alone():
         secret: ${{{{ secrets.DEPLOY_KEY_2 }}}}
         PASSWORD_FIELD = "new_password"
         BAD_PASSWORD: "Incorrect name or password"
+        FIELDS = ("PASSWORD", "username", "token", "oauth2state")
+        cache_key = "9f8e7d6c5b4a"
+        PUBLIC_KEY = "9f8e7d6c5b4a"
+        TLS_KEY = "/etc/ssl2/a1b2.key"
+        private_key = "/Users/ada/key2"
         max_token = 100000000
         token = response2.access_token
         url = f"https://user:{{password}}@host"
@@ -87,7 +115,8 @@ def test_ordinary_code_is_left_alone():
 
 
 @pytest.mark.parametrize(
-    "piece", ["a", "eyJ", "-eyJaaaaaaaa", "sk-", "token=", "://a:", BEGIN, " ", "Bearer ", "A1b\n"]
+    "piece",
+    ["a", "eyJ", "-eyJaaaaaaaa", "sk-", "token=", "key: str", 'pass="\\', "://a:", BEGIN, " ", "Bearer ", "A1b\n"],
 )
 def test_repetition_does_not_stall_the_scan(piece):
     """A quadratic scan of this much would run into the suite's timeout."""
