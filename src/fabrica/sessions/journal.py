@@ -1,5 +1,6 @@
 """The engine's `Journal`, kept in a store."""
 
+import asyncio
 import logging
 import os
 import time
@@ -72,7 +73,16 @@ class StoredJournal:
             logging.getLogger("fabrica").debug("The session's status was not saved. %s", error)
 
     async def _write(self, items: Sequence[Item], drafts: list[Draft]) -> None:
-        """`items` are those of the first drafts."""
+        """`items` are those of the first drafts. A cancel waits for the write, so that the next one follows on."""
+        saving = asyncio.create_task(self._save(items, drafts))
+        try:
+            await asyncio.shield(saving)
+        except asyncio.CancelledError:
+            with suppress(FabricaError):
+                await saving
+            raise
+
+    async def _save(self, items: Sequence[Item], drafts: list[Draft]) -> None:
         header, owed = self._header, self._owed
         drafts = [*map(draft, owed), *drafts]
         self._header = await threads.in_thread(self._store.write, header, drafts)

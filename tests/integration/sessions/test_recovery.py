@@ -1,11 +1,13 @@
 import asyncio
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from fabrica import Agent, RegisteredTool, TextMessage, ToolCallRequest, ToolCallResult, ToolDefinition
 from fabrica.sessions import Session
+from fabrica.sessions.store import Store
 from fabrica.testing import Reply, ScriptedModel
 from tests.session_support import PythonRuns, kill_and_resume, long_run
 
@@ -76,6 +78,28 @@ async def test_a_cancelled_run_frees_its_session_and_does_not_repeat_its_tool():
     run.cancel()
     await asyncio.wait([run])
     assert await resumed() == ([], ["interrupted"])
+
+
+async def test_a_cancel_in_the_middle_of_a_write_keeps_every_finished_result(monkeypatch):
+    loop, write, cancelled = asyncio.get_running_loop(), Store.write, threading.Event()
+
+    def write_and_cancel(store, header, drafts):
+        header = write(store, header, drafts)
+        if drafts[0][0] == "tool_result" and not cancelled.is_set():
+            loop.call_soon_threadsafe(lambda: (run.cancel(), cancelled.set()))
+            cancelled.wait()
+        return header
+
+    async def act(arguments):
+        return "ok"
+
+    monkeypatch.setattr(Store, "write", write_and_cancel)
+    model = ScriptedModel(Reply(calls=[("act", {"n": n}) for n in (1, 2)]))
+    tools = [RegisteredTool(ToolDefinition("act"), act)]
+    run = asyncio.create_task(Agent(model=model, tools=tools, concurrent_tools=True, session="s").run("Go"))
+    await asyncio.wait([run])
+    assert run.cancelled(), run.result().error
+    assert await resumed() == ([], ["success", "success"])
 
 
 async def test_a_finished_session_gives_its_answer_again_without_a_request():
