@@ -1,5 +1,6 @@
 """Markdown turned into terminal lines while it is still being written."""
 
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -8,7 +9,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Heading, ListItem, Markdown, TableElement
-from rich.segment import Segment
+from rich.segment import Segment, Segments
 from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
@@ -18,7 +19,10 @@ from fabrica.cli.screen import size
 from fabrica.core.text import printable
 
 # Rich would swallow HTML, and with it `List<String>`. A link's definition may come after the link has been printed.
-_PARSER = MarkdownIt("js-default").disable("reference")
+# It would also move an image out of its sentence and drop the address, and print an autolink's address twice.
+_PARSER = MarkdownIt("js-default").disable(["reference", "image", "autolink"])
+_BARE_JSON = re.compile(r'[\[{]\s*(["{]|$)')
+_CODE_MARK = "\0"  # stands for a code block during layout; no cleaned text holds it
 _THEME = Theme({"markdown.code": "cyan"})  # Rich's own assumes a dark background
 
 
@@ -73,24 +77,36 @@ class MarkdownStream:
             lines += drawn
         return lines
 
-    def _code(self, fence: Token, skipped: int) -> list[str]:
+    def _code(self, fence: Token, skipped: int = 0) -> list[str]:
         """Left for the terminal to wrap, so that it can be copied."""
-        code = _highlighted(fence.content, fence.info.strip().partition(" ")[0])
+        language = fence.info.strip().partition(" ")[0] or "text"
+        code = Syntax("", language, theme="ansi_dark", tab_size=0).highlight(fence.content.rstrip())
+        code.rstrip()
         if skipped:
             code = code[len("\n".join(code.plain.split("\n")[:skipped])) :]  # from the end of the last settled line
         lines = code.split(allow_blank=True)[bool(skipped) :] if code else []
         return [self._line(line.render(self._console)) for line in lines]
 
     def _prose(self, block: list[Token]) -> list[str]:
+        source = block[0].meta["source"]
+        if block[0].tag == "p" and _BARE_JSON.match(source[0]):  # it would lose its indentation and backslashes
+            return list(source)
         markdown = _Markdown("", hyperlinks=False)
         markdown.parsed = block
-        drawn, source = self._console.render_lines(markdown, pad=False), block[0].meta["source"]
+        drawn = self._console.render_lines(markdown, pad=False)
         # Deep nesting, too many columns or a stray `|` would lose text. Then it is shown as it was written.
         if 2 * max(token.level for token in block) > self._console.width - 10 or (
             block[0].tag == "table" and _letters(each.text for line in drawn for each in line) < _letters(source)
         ):
             return list(source)
-        lines = [self._line(line) for line in drawn]
+        lines: list[str] = []
+        code_blocks = (token for token in block if token.type in ("fence", "code_block"))
+        for segments in drawn:
+            if any(_CODE_MARK in each.text for each in segments):
+                lines += filter(None, [self._line(segments)])  # a bullet, if the item starts with code
+                lines += self._code(next(code_blocks))
+            else:
+                lines.append(self._line(segments))
         visible = [at for at, line in enumerate(lines) if line]
         return lines[visible[0] : visible[-1] + 1] if visible else []
 
@@ -99,7 +115,7 @@ class MarkdownStream:
         line = Text.assemble(*((printable(each.text), each.style or "") for each in segments))
         line.rstrip()  # padding would wrap when the window narrows
         with self._console.capture() as capture:
-            self._console.print(line, end="", soft_wrap=True)
+            self._console.print(Segments(line.render(self._console)), soft_wrap=True)  # as Text, it would lose its tabs
         return capture.get()
 
 
@@ -115,6 +131,9 @@ def _blocks(lines: list[str]) -> list[list[Token]]:
             blocks[-1].append(opening.copy(type=opening.type.replace("open", "close"), nesting=-1))
             blocks.append([opening.copy(map=token.map, attrs={"start": int(token.info or 1)})])
         blocks[-1].append(token)
+        for child in token.children or ():
+            if child.type == "softbreak":  # a model does not wrap its lines, so it means every break
+                child.type = "hardbreak"
     for block in blocks:
         start, end = block[_is_item(block)].map or (0, 0)
         block[0].meta = {"source": lines[start:end]}
@@ -129,16 +148,10 @@ def _is_item(block: list[Token]) -> bool:
     return block[0].tag in ("ul", "ol")
 
 
-def _highlighted(code: str, language: str) -> Text:
-    text = Syntax("", language or "text", theme="ansi_dark").highlight(code.rstrip())
-    text.rstrip()
-    text.no_wrap = False
-    return text
-
-
 class _Code(CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield _highlighted(str(self.text), self.lexer_name)
+        yield Segment(_CODE_MARK)
+        yield Segment.line()
 
 
 class _Heading(Heading):

@@ -73,3 +73,20 @@ def test_what_cannot_be_laid_out_is_shown_as_written(text):
 
 def test_an_entity_cannot_smuggle_a_control_character():
     assert all(line.isprintable() for line in whole("a&#x202e;b&#13;c&#27;[2J [x](http://a/\x1b[2J)"))
+
+
+@pytest.mark.parametrize(
+    "text", ["Old pond\na frog jumps", '{\n  "path": "C:\\\\*a*"\n}', '[{"a": "\\"b\\""}]', "See <https://example.com>"]
+)
+def test_verse_bare_json_and_autolinks_keep_their_form(text):
+    assert whole(text) == text.split("\n")
+
+
+def test_an_image_stays_in_its_sentence_with_its_address():
+    assert whole("See ![this](a.png) now") == ["See !this (a.png) now"]
+
+
+def test_code_can_be_copied_from_a_list_too_and_keeps_its_tabs():
+    command = f"run {'--flag ' * 30}end"
+    text = f"1. Do:\n   ```make\n   all:\n   \t{command}\n   ```\n   Then:\n   - ```\n     ls\n     ```\n\n> ```\n> ```"
+    assert whole(text)[:6] == [" 1 Do:", "all:", f"\t{command}", "   Then:", "    •", "ls"]
