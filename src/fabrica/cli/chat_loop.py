@@ -128,7 +128,8 @@ class Chat:
             names = [info.name for info in await listed_models(self._model)]
         if names and name not in names and self._settings.provider != "local":
             raise InputError(f"There is no model {name}. Choose one of: {', '.join(names)}.")
-        self._build(replace(self._settings, model=name), load_model(name, self._settings))
+        settings = replace(self._settings, model=name, sources={**self._settings.sources, "model": "--model"})
+        self._build(settings, load_model(None, settings))
         return aside(f"The model is now {name}.")
 
     async def _show_usage(self) -> None:
@@ -183,9 +184,20 @@ class Chat:
 
     def _say_where_it_is_kept(self) -> None:
         with Store() as store:
-            if store.has(self._session.name):
-                flags = f" --tools {','.join(self._spec.tools)}" if self._spec.tools else ""
-                aside(f"To come back: fabrica chat --session {shlex.quote(self._name)}{flags}", wrap=False)
+            if not store.has(self._session.name):
+                return
+        # Without these flags, the conversation would go to another provider, or the tools reach another folder.
+        spec, settings = self._spec, self._settings
+        route = {"--provider": settings.provider, "--model": settings.model, "--base-url": settings.shown_base_url}
+        flags = {
+            "--session": self._name,
+            **{flag: value for flag, value in route.items() if flag in settings.sources.values()},
+            "--tools": ",".join(spec.tools),
+            "--workspace": None if spec.workspace == os.getcwd() else spec.workspace,
+            "--mcp-config": spec.mcp_config,
+        }
+        words = [word for flag, value in flags.items() if value for word in (flag, value)]
+        aside(f"To come back: fabrica chat {shlex.join(words)}", wrap=False)
 
 
 def _new_name() -> str:

@@ -17,7 +17,6 @@ from fabrica.core.records import to_json
 from fabrica.core.results import RunResult
 from fabrica.core.text import printable, revealed
 
-_RESUMABLE = ("max_steps", "max_tokens", "timeout", "quota_reserve", "quota_exhausted")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_LINE_CHARS = 1000  # more than any screen is wide
 
@@ -74,13 +73,11 @@ def finish(result: RunResult[Any], *, as_json: bool, shown: bool = False, sessio
     elif result.succeeded and not shown:
         say(result.output_text.removesuffix("\n"))
     report_usage(result.usage_by_model)
-    if not result.succeeded:
-        resumable = session is not None and result.status in _RESUMABLE
-        fail(
-            f"{result.error} To go on: fabrica sessions resume {shlex.quote(session or '')}"
-            if resumable
-            else str(result.error)
-        )
+    if result.succeeded:
+        return
+    if session is None or not result.steps:  # before its first step, a run may have stored nothing
+        fail(str(result.error))
+    fail(f"{result.error} To go on: fabrica sessions resume {'-- ' * session.startswith('-')}{shlex.quote(session)}")
 
 
 def ask_on_terminal(question: str, preview: str) -> bool:

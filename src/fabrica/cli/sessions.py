@@ -169,7 +169,9 @@ def _settings_of_run(stored: Mapping[str, Any], current: Settings) -> Settings:
             f"The session ran against another endpoint than the one in {current.sources['base_url']}. "
             "Say which to use with --base-url."
         )
-    return load_settings(**{**stored, **flags})
+    chosen = {**stored, **flags}
+    # A run on the default model goes on with the default, whatever has been configured since.
+    return replace(load_settings(**chosen), model=chosen["model"], reasoning_effort=chosen["reasoning_effort"])
 
 
 def _local(moment: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.ports import Journal
+from fabrica.core.text import printable
 from fabrica.sessions import views
 from fabrica.sessions.entries import decode, encode
 from fabrica.sessions.journal import StoredJournal
@@ -30,7 +31,7 @@ class Session:
     def __init__(
         self, name: str, *, store: str | os.PathLike[str] | None = None, options: Mapping[str, Any] | None = None
     ) -> None:
-        if not isinstance(name, str) or not 0 < len(name.strip()) <= MAX_NAME_CHARS or not name.isprintable():
+        if not isinstance(name, str) or not 0 < len(name.strip()) <= MAX_NAME_CHARS or not _is_one_line(name):
             raise InputError(f"A session's name is 1 to {MAX_NAME_CHARS} printable characters on one line.")
         self.name = unicodedata.normalize("NFC", name.strip())
         self._path = None if store is None else Path(store)
@@ -81,6 +82,11 @@ def find(store: Store, name: str) -> Header:
     if header := store.header(Session(name).name):
         return header
     raise _unknown(name)
+
+
+def _is_one_line(name: str) -> bool:
+    """`str.isprintable` would refuse the joiners of Persian and of emoji, and the space of Japanese."""
+    return name.splitlines() == [printable(name)] and "\t" not in name
 
 
 def _unknown(name: str) -> FabricaError:

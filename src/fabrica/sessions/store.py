@@ -58,7 +58,7 @@ class Header:
 
 
 class Store:
-    """Connects on first use. Reading a store that does not exist does not create it."""
+    """Connects on first use. Reading does not create a store, or make one of an empty file."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = (path or paths.data_dir() / "sessions.db").expanduser().absolute()
@@ -142,7 +142,7 @@ class Store:
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
         with database.explaining_failures(self.path):
-            if not self._connection and not self.path.exists():
+            if not self._connection and not (self.path.exists() and self.path.stat().st_size):
                 return []
         with self._transaction("DEFERRED") as connection:
             return connection.execute(sql, parameters).fetchall()

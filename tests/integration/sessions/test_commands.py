@@ -1,12 +1,13 @@
 import json
 import os
+import shlex
 from pathlib import Path
 
 import pytest
 
 from fabrica import Agent
 from fabrica.sessions import Session
-from fabrica.testing import Reply, ScriptedModel
+from fabrica.testing import Fault, Reply, ScriptedModel
 
 WRITE = Reply.call("write_file", path="out.txt", content="made")
 
@@ -125,3 +126,25 @@ def test_a_key_in_the_base_url_is_not_stored_but_is_used_on_resume(backend, cli,
     cli("run", "hi", "--provider", "chat", "-m", "m", "--session", "s", "--max-steps", 1)
     assert cli("sessions", "resume", "s").stdout == "done\n"
     assert backend.requests[-1].path.endswith("?key=canary") and "canary" not in cli("sessions", "export", "s").stdout
+
+
+def test_resume_keeps_the_default_model_whatever_is_configured_later(cli, backend, monkeypatch):
+    backend.script(Reply.call("absent"), "Done")
+    cli("run", "--session", "s", "--max-steps", 1, "Go")
+    for key, value in {"PROVIDER": "chat", "MODEL": "llama", "REASONING_EFFORT": "high"}.items():
+        monkeypatch.setenv(f"FABRICA_{key}", value)
+    assert cli("sessions", "resume", "s").stdout == "Done\n"
+    assert backend.requests[1].body.startswith(backend.requests[0].body.removesuffix(b"]}"))
+
+
+@pytest.mark.parametrize("name", ["it's mine", "-x", "計画\u3000一", "نامه\u200cها"])
+def test_a_failed_run_gives_a_command_that_resumes_it(cli, backend, name):
+    backend.script(Fault.http(400, {"detail": "No"}), "Done")
+    hint = cli("run", "--session", name, "Go").stderr.partition("To go on: fabrica ")[2]
+    assert cli(*shlex.split(hint)).stdout == "Done\n"
+
+
+def test_listing_leaves_an_empty_file_alone(cli):
+    Path("empty").touch()
+    assert cli("sessions", "list", "--store", "empty").exit_code == 0
+    assert [(path.name, path.stat().st_size) for path in Path().iterdir()] == [("empty", 0)]

@@ -181,3 +181,12 @@ def test_resuming_a_finished_session_shows_its_answer(cli, backend):
     cli("run", "--session", "s", "Go")
     with Terminal([*FABRICA, "sessions", "resume", "s"]) as terminal:
         assert "The answer." in terminal.wait_for("[exit 0]")
+
+
+def test_the_way_back_keeps_the_provider_and_the_workspace(backend):
+    Path("sub").mkdir()
+    backend.script("Hello.")
+    flags = ["--session", "s", "--provider", "chat", "--model", "m", "--base-url", backend.openai_url]
+    flags += ["--tools", "read", "--workspace", str(Path("sub").absolute())]
+    with chat(*flags, "Hi", columns=400) as terminal:
+        assert f"fabrica chat {' '.join(flags)}\n" in terminal.say("/exit", until="[exit 0]")
