@@ -133,6 +133,8 @@ class _Spans:
         self._asked_at = self._asked_at or time.time_ns()
 
     def abort(self, reason: str) -> None:
+        if self._asked_at and not self._tools and self._run.is_recording():
+            self._end(self._request(None, {}), reason)
         while self._tools:
             self._end(self._tools.pop(), reason)
         if self._run.is_recording():

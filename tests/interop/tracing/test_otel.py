@@ -116,6 +116,16 @@ async def test_a_failed_request_marks_its_span_and_the_run(spans):
     ]
 
 
+async def test_a_request_that_is_stopped_halfway_has_a_span(spans):
+    events = Agent(model=ScriptedModel(Fault.silence(after="Half")), trace=True).run_stream("Go")
+    await anext(events)
+    await events.aclose()
+    assert [(span.name, span.attributes["error.type"]) for span in spans()] == [
+        ("chat scripted", "cancelled"),
+        ("invoke_agent agent", "cancelled"),
+    ]
+
+
 async def test_a_run_that_is_cancelled_or_dropped_ends_its_spans(spans):
     began = asyncio.Event()
 
