@@ -1,15 +1,19 @@
 """`fabrica commit-message`, and what `commit` and the hook share with it."""
 
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from fabrica.cli.options import Command, json_option, model_options, skill_root_option, stack
 from fabrica.cli.output import note, print_json, report_usage, say
+from fabrica.cli.screen import size
 from fabrica.core.usage import Usage
 from fabrica.system.settings import Settings
 
@@ -20,6 +24,7 @@ style_options = stack(
     click.option("--skill", metavar="ID", help="The skill that sets the format.  [default: conventional-commits]"),
     click.option("--match-history", is_flag=True, help="Also send recent subjects and the branch's name."),
 )
+_BAR = 12  # characters
 _OPTIONS = ("skill", "match_history", "skill_roots", "hint", "strategy", "max_calls", "max_files", "git_timeout")
 
 
@@ -110,19 +115,33 @@ def _files(source: "CommitPlan | CommitProposal") -> dict[str, tuple[str, ...]]:
 
 @contextmanager
 def _progress(calls: int) -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
+    """One line with the cursor at its start, so that a warning or a model's download bar simply takes its place."""
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
+    from fabrica.models.local.hub import is_showing_progress
 
-    bar = [BarColumn(), MofNCompleteColumn()] if calls > 1 else []
-    console = Console(stderr=True)
-    with Progress(SpinnerColumn(), "{task.description}", *bar, console=console, transient=True) as display:
-        task = display.add_task("", total=calls)
-        yield lambda done, total: display.update(
-            task,
-            total=total,
-            completed=done,
-            description="Reading the change" if done < total - 1 else "Writing the message",
-        )
+    counts, ended = [0, calls], threading.Event()
+
+    def update(done: int, total: int) -> None:
+        counts[:] = done, total
+
+    def animate() -> None:
+        for sign in cycle("|/-\\"):
+            done, total = counts
+            task = "Reading the change" if done < total - 1 else "Writing the message"
+            bar = f" [{'#' * (_BAR * done // total):-<{_BAR}}] {done}/{total}" if total > 1 else ""
+            if not is_showing_progress():
+                line = f"{sign} {task}{bar}"[: size(sys.stderr).columns - 1]
+                print(f"\r{line}\x1b[K\r", end="", file=sys.stderr, flush=True)
+            if ended.wait(0.1):
+                return
+
+    animation = threading.Thread(target=animate, daemon=True)
+    animation.start()
+    try:
+        yield update
+    finally:
+        ended.set()
+        animation.join()
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,13 +1,15 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from fabrica.commit import CommitError, CommitWorkflow
+from fabrica.cli.commit_message import propose
+from fabrica.commit import CommitError, CommitOptions, CommitWorkflow
 from tests.git_support import MESSAGE, draft
 from tests.support import FABRICA
 
@@ -94,6 +96,16 @@ def test_a_squash_merge_is_committed_after_a_warning(repo, cli):
     repo.commit({"a": "1\n"}).git("switch", "-q", "main")
     repo.git("merge", "--squash", "side")
     assert "A squash merge is in progress" in cli("commit", "--yes").stderr and repo.last_message() == MESSAGE
+
+
+@pytest.mark.parametrize("downloading", [False, True])
+def test_progress_gives_way_to_a_models_download(repo, capsys, monkeypatch, downloading):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("fabrica.models.local.hub.is_showing_progress", lambda: downloading)
+    repo.stage()
+    propose(CommitWorkflow(CommitOptions(strategy="per-file")))
+    assert bool(re.search(r"\[[#-]{12}\] \d/2", capsys.readouterr().err)) != downloading
 
 
 def test_editing(repo, cli, backend, monkeypatch):
