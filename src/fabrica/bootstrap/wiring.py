@@ -1,6 +1,6 @@
 """From the agent flags that commands share to an `Agent`."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -13,9 +13,9 @@ from fabrica.system.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from fabrica.sessions import Session
+    from fabrica.tools.approval import Ask
 
 TOOL_SETS = ("read", "write", "shell", "git-staged", "git")
-Ask = Callable[[str, str], bool | Awaitable[bool]]  # a question and what it is about -> yes or no
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def build_agent(
     spec: AgentSpec,
     settings: Settings,
     *,
-    ask: Ask | None = None,
+    ask: "Ask | None" = None,
     session: "Session | None" = None,
     model: Model | None = None,
     extra_tools: Sequence[Tool] = (),
@@ -102,7 +102,7 @@ def mcp_toolset(config: str) -> Toolset:
     return McpTools(load_mcp_config(config))
 
 
-def _tools(spec: AgentSpec, settings: Settings, ask: Ask | None) -> list[Tool]:
+def _tools(spec: AgentSpec, settings: Settings, ask: "Ask | None") -> list[Tool]:
     tools: list[Tool] = []
     root, sets = Path(spec.workspace), set(spec.tools)
     exclude = (*settings.exclude, *load_settings(cwd=root).exclude) if sets else ()  # the workspace may lie elsewhere

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fabrica.bootstrap.wiring import TOOL_SETS, AgentSpec
-from fabrica.cli.options import Command, skill_root_option, stack
+from fabrica.cli.options import Command, quota_options, skill_root_option, stack
 from fabrica.core.errors import InputError
 from fabrica.system.files import read_text
 
@@ -33,13 +33,7 @@ budget_options = stack(
     ),
     click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="Stop once this many tokens are used."),
     click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop after this long."),
-    click.option(
-        "--quota-reserve",
-        type=click.FloatRange(0, 100, max_open=True),
-        metavar="PERCENT",
-        help="Stop when only this much of a subscription window is left.",
-    ),
-    click.option("--wait-for-quota", is_flag=True, help="Sleep until the quota resets, and go on."),
+    quota_options,
 )
 _options = stack(
     click.option("--instructions", default="", metavar="TEXT", help="How the agent should behave."),

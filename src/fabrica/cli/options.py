@@ -18,7 +18,9 @@ def _remember_json(ctx: click.Context, _parameter: click.Parameter, wanted: bool
     return wanted
 
 
-json_option = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, is_eager=True, callback=_remember_json, help="Print JSON."
+)
 skill_root_option = click.option(
     "--skill-root",
     "skill_roots",
@@ -37,6 +39,17 @@ def stack(*options: Callable[[Command], Command]) -> Callable[[Command], Command
         return command
 
     return decorate
+
+
+quota_options = stack(
+    click.option(
+        "--quota-reserve",
+        type=click.FloatRange(0, 100, max_open=True),
+        metavar="PERCENT",
+        help="Stop when only this much of a subscription window is left.",
+    ),
+    click.option("--wait-for-quota", is_flag=True, help="Sleep until the quota resets, and go on."),
+)
 
 
 def model_options(command: Command) -> Command:

@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
@@ -17,6 +17,7 @@ from fabrica.core.text import printable
 from fabrica.core.usage import Usage
 
 JSON_WANTED = "fabrica.json"
+FAILURE_KEYS = "fabrica.failure_keys"  # what a command adds to the JSON of a failure
 
 
 def say(text: str = "") -> None:
@@ -25,6 +26,20 @@ def say(text: str = "") -> None:
 
 def note(text: str = "") -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def say_table(rows: Iterable[Sequence[str]]) -> None:
+    """Columns that line up, in any script. On a terminal the last is cut to fit."""
+    from shutil import get_terminal_size
+
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    room = max(get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 20) if sys.stdout.isatty() else None
+    for row in cells:
+        line = "  ".join(set_cell_size(cell, width) for cell, width in zip(row, widths, strict=True) if width).rstrip()
+        say(f"{set_cell_size(line, room - 1)}…" if room and cell_len(line) > room else line)
 
 
 def print_json(value: object) -> None:
@@ -54,10 +69,10 @@ def report_usage(usage_by_model: Mapping[str, Usage]) -> None:
             note(f"Price ({model}, API-equivalent estimate): {'unknown' if price is None else f'${price:.6f}'}")
 
 
-def fail(message: str) -> NoReturn:
-    """End with status 1, for a command that has already printed its JSON, if any."""
+def fail(message: str, *, status: int = 1) -> NoReturn:
+    """For a command that has already printed its JSON, if any."""
     note(f"Error: {message}")
-    sys.exit(1)
+    sys.exit(status)
 
 
 @contextmanager
@@ -78,18 +93,25 @@ def ending_cleanly(ctx: click.Context) -> Iterator[None]:
         sys.exit(130)
     except BrokenPipeError:
         sys.exit(1)
+    except click.UsageError as error:
+        _report_failure(ctx, "bad_usage", error.format_message())
+        raise
     except (FabricaError, OSError) as error:
-        if ctx.meta.get(JSON_WANTED):
-            code = error.code if isinstance(error, FabricaError) else "system_error"
-            with suppress(OSError):  # stdout itself may be what failed
-                print_json({"status": code, "error": str(error)})
-        fail(str(error))
+        code = error.code if isinstance(error, FabricaError) else "system_error"
+        _report_failure(ctx, code, str(error))
+        fail(str(error), status=2 if code == "not_found" else 1)
     finally:
         if previous is not None:
             signal.signal(signal.SIGTERM, previous)
         logger.removeHandler(handler)
         logger.propagate = True
         logger.setLevel(logging.NOTSET)
+
+
+def _report_failure(ctx: click.Context, code: str, message: str) -> None:
+    if ctx.meta.get(JSON_WANTED):
+        with suppress(OSError):  # stdout itself may be what failed
+            print_json({"status": code, "error": message, **ctx.meta.get(FAILURE_KEYS, {})})
 
 
 class _Notes(logging.Handler):

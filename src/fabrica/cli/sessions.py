@@ -17,9 +17,8 @@ import click
 from fabrica.bootstrap.wiring import AgentSpec, build_agent, session_for
 from fabrica.cli.agent_options import budget_options
 from fabrica.cli.options import json_option, model_options
-from fabrica.cli.output import global_flag, note, print_json, say
+from fabrica.cli.output import global_flag, note, print_json, say, say_table
 from fabrica.cli.render import ask_on_terminal, finish, show_run
-from fabrica.cli.screen import size
 from fabrica.core.errors import ConfigurationError, FabricaError, InputError
 from fabrica.core.text import clip
 from fabrica.sessions import Session, views
@@ -43,8 +42,6 @@ def command() -> None:
 @json_option
 def list_(store: Path | None, as_json: bool) -> None:
     """List the sessions, the latest first."""
-    from rich.cells import cell_len, set_cell_size
-
     with Store(store) as opened:
         sessions = [views.summary(opened, header) for header in opened.headers()]
     if as_json:
@@ -55,12 +52,7 @@ def list_(store: Path | None, as_json: bool) -> None:
         (each["name"], each["status"], _local(each["updated_at"]), f"{each['usage']['total_tokens']:,}", each["title"])
         for each in sessions
     ]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        line = "  ".join(map(set_cell_size, row, widths)).rstrip()
-        room = max(size(sys.stdout).columns, sum(widths[:-1]) + 8) if sys.stdout.isatty() else cell_len(line)
-        say(line if cell_len(line) <= room else f"{set_cell_size(line, room - 1)}…")
-    return None
+    return say_table(rows)
 
 
 @command.command()
@@ -86,10 +78,11 @@ def show(name: str, full: bool, store: Path | None, as_json: bool) -> None:
 @click.argument("name")
 @click.option("--format", "form", type=click.Choice(["json", "markdown"]), default="json", show_default=True)
 @_store_option
-def export(name: str, form: str, store: Path | None) -> None:
+@json_option
+def export(name: str, form: str, store: Path | None, as_json: bool) -> None:
     """Print a whole session, with the originals of whatever was compacted."""
     document = Session(name, store=store).export()
-    print_json(document) if form == "json" else say(views.markdown(document))
+    print_json(document) if as_json or form == "json" else say(views.markdown(document))
 
 
 @command.command()

@@ -10,7 +10,7 @@ from fabrica.core.usage import Quota
 from fabrica.models.codex.model import CodexModel
 from fabrica.models.failures import reset_time
 
-_BAR_WIDTH = 20
+_BAR_WIDTH = 16  # so that a line fits in 80 columns
 
 
 @click.command("usage")

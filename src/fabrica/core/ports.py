@@ -86,6 +86,17 @@ class Model(ABC):
         return None
 
 
+class ModelWrapper(Model):
+    """Stands in for a model, and changes only how it streams."""
+
+    def __init__(self, model: Model) -> None:
+        self.wrapped = model
+        self.name, self.context_window, self.reasoning_effort = model.name, model.context_window, model.reasoning_effort
+
+    async def quota(self) -> Quota | None:
+        return await self.wrapped.quota()
+
+
 class Toolset(ABC):
     """Tools that exist only while something is open, such as an MCP server. Each run opens and closes it."""
 

@@ -25,7 +25,7 @@ class Budget:
     def check(self, steps: int, tokens: int) -> None:
         """Raise if there is no room for another request."""
         if steps >= self.max_steps:
-            message = f"The run reached its limit of {self.max_steps} steps. Raise --max-steps (`max_steps=`)."
+            message = f"The run reached its step limit of {self.max_steps}. Raise --max-steps (`max_steps=`)."
             raise FabricaError(message, code="max_steps")
         if self.max_tokens is not None and tokens >= self.max_tokens:
             message = f"The run used {tokens:,} tokens of {self.max_tokens:,}. Raise --max-tokens (`max_tokens=`)."

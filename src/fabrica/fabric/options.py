@@ -28,6 +28,8 @@ class FabricOptions(TypedDict, total=False):
     mcp_config: str | os.PathLike[str] | None
     vendor_data: "VendorCalls | None"
     timeout: float | None
+    quota_reserve: float | None
+    wait_for_quota: bool
 
 
 def choose_model(llm: str, chosen: Model | str | None, settings: Settings) -> Model:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from fabrica.core.errors import InputError, ModelError, QuotaError
-from fabrica.core.ports import Model, ModelEvent, ModelRequest, Retry
+from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelWrapper, Retry
 from fabrica.core.usage import Quota
 from fabrica.models.failures import reset_time
 
@@ -28,7 +28,7 @@ class QuotaGuard:
         self._probe: asyncio.Task[Quota | None] | None = None
 
     def guard(self, model: Model) -> Model:
-        return _GuardedModel(model, self)
+        return _GuardedModel(model, self) if self.reserve is not None or self.wait else model
 
     def observe(self, quota: Quota) -> None:
         self._quota, self._seen_at = quota, time.time()
@@ -73,23 +73,19 @@ async def _probe(model: Model) -> Quota | None:
         return Quota()
 
 
-class _GuardedModel(Model):
+class _GuardedModel(ModelWrapper):
     def __init__(self, model: Model, guard: QuotaGuard) -> None:
-        self._model, self._guard = model, guard
-        self.name, self.context_window = model.name, model.context_window
-        self.reasoning_effort = model.reasoning_effort
-
-    async def quota(self) -> Quota | None:
-        return await self._model.quota()
+        super().__init__(model)
+        self._guard = guard
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         guard, waits = self._guard, 0
         while True:
             try:
-                await guard.learn(self._model)
+                await guard.learn(self.wrapped)
                 if refusal := guard.refusal():
                     raise refusal
-                async with aclosing(self._model.stream(request)) as events:
+                async with aclosing(self.wrapped.stream(request)) as events:
                     async for event in events:
                         if isinstance(event, Quota):
                             guard.observe(event)

@@ -10,7 +10,7 @@ import fabrica
 def test_usage_shows_bars_and_nothing_about_the_person(backend, cli):
     backend.account.used_percent = 50
     plain, machine = cli("usage").stdout, cli("usage", "--json").stdout
-    assert f"5-hour {'█' * 10}{'░' * 10}  50% used, resets at " in plain and "(in 1 h 0 min)" in plain
+    assert f"5-hour {'█' * 8}{'░' * 8}  50% used, resets at " in plain and "(in 1 h 0 min)" in plain
     assert [(each["label"], each["used_percent"]) for each in json.loads(machine)["windows"]] == [
         ("5-hour", 50),
         ("weekly", 3),

@@ -107,6 +107,7 @@ def test_each_fault_ends_in_a_clear_message_with_no_credential(backend, cli, hom
 def test_bad_usage(cli, arguments, status, said):
     result = cli("run", *arguments)
     assert result.exit_code == status and said in result.stderr
+    assert said in json.loads(cli("run", *arguments, "--json").stdout)["error"]
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

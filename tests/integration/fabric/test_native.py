@@ -95,3 +95,10 @@ def test_the_manuals_profile():
     user_profiles_file().parent.mkdir(parents=True)
     user_profiles_file().write_text(code_blocks("docs/fabric.md", "yaml")[3])
     assert fabric.get_cli_runner("llm").profile.stdin and fabric.get_cli_runner("codex").profile.timeout == 1200
+
+
+def test_a_team_keeps_the_quota_reserve(backend, cli):
+    copy_example()
+    backend.script(then=Reply("ok", used_percent=85))
+    result = json.loads(cli("fabric", "run", "announce", "-i", "x", "--quota-reserve", 20, "--json").stdout)
+    assert (result["status"], result["output_text"]) == ("quota_reserve", None) and 0 < len(backend.requests) < 3

@@ -18,6 +18,7 @@ from fabrica.fabric.options import FabricOptions, choose_model
 from fabrica.fabric.run import TeamRun, Turn
 from fabrica.fabric.team import Member, Task, Team, parse_member, parse_task, parse_team
 from fabrica.fabric.toolkit import Toolkit
+from fabrica.models.quota_guard import QuotaGuard
 from fabrica.system.settings import Settings, load_settings
 
 
@@ -29,6 +30,7 @@ class BaseRunner(AgentCapabilityProviderMixin, ABC):
         if unknown := options.keys() - FabricOptions.__optional_keys__:
             raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(unknown)!r}")
         self.options = options
+        self._quota = QuotaGuard(options.get("quota_reserve"), wait=options.get("wait_for_quota", False))
 
     @cached_property
     def settings(self) -> Settings:
@@ -98,4 +100,4 @@ class BaseRunner(AgentCapabilityProviderMixin, ABC):
         return model
 
     def _model(self, llm: str) -> Model:
-        return choose_model(llm, self.options.get("model"), self.settings)
+        return self._quota.guard(choose_model(llm, self.options.get("model"), self.settings))

@@ -10,7 +10,7 @@ from typing import Any
 from fabrica.core.errors import ToolError
 from fabrica.core.events import RetryEvent, TextDeltaEvent, ToolEvent, UsageEvent
 from fabrica.core.messages import ToolCallRequest
-from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, Retry, TextDelta
+from fabrica.core.ports import ModelEvent, ModelRequest, ModelResponse, ModelWrapper, Retry, TextDelta
 from fabrica.core.tools import RegisteredTool
 from fabrica.core.usage import Usage
 from fabrica.engine.budget import Budget
@@ -26,18 +26,17 @@ def switch_off(switches: Mapping[str, str]) -> None:
         os.environ.update(switches)
 
 
-class WatchedModel(Model):
+class WatchedModel(ModelWrapper):
     def __init__(self, turn: Turn) -> None:
-        self._turn, self._model, self._total = turn, turn.model, Usage()
-        self.name, self.reasoning_effort = self._model.name, self._model.reasoning_effort
-        self.context_window = self._model.context_window
+        super().__init__(turn.model)
+        self._turn, self._total = turn, Usage()
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         turn, budget = self._turn, Budget(self._turn.member.max_steps)
         with turn.run.adopted():
             step = turn.steps = turn.steps + 1
             budget.check(step - 1, 0)
-            async with aclosing(self._model.stream(request)) as events:
+            async with aclosing(self.wrapped.stream(request)) as events:
                 async for event in events:
                     self._report(event, step)
                     if isinstance(event, ModelResponse) and event.tool_calls:
