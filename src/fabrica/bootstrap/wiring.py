@@ -9,7 +9,7 @@ from fabrica.agent import Agent, Tool
 from fabrica.core.errors import ConfigurationError
 from fabrica.core.ports import Model, Toolset
 from fabrica.models.providers import load_model
-from fabrica.system.settings import Settings, load_settings
+from fabrica.system.settings import Settings
 
 if TYPE_CHECKING:
     from fabrica.sessions import Session
@@ -59,7 +59,7 @@ def build_agent(
     extra_tools: Sequence[Tool] = (),
     verbose: bool = False,
 ) -> Agent[Any]:
-    instructions, tools = spec.instructions, [*_tools(spec, settings, ask), *extra_tools]
+    instructions, tools = spec.instructions, [*_tools(spec, ask), *extra_tools]
     if spec.skills or spec.resources or spec.skills_on_demand:
         from fabrica.bootstrap.skills import skill_context
 
@@ -102,10 +102,9 @@ def mcp_toolset(config: str) -> Toolset:
     return McpTools(load_mcp_config(config))
 
 
-def _tools(spec: AgentSpec, settings: Settings, ask: "Ask | None") -> list[Tool]:
+def _tools(spec: AgentSpec, ask: "Ask | None") -> list[Tool]:
     tools: list[Tool] = []
     root, sets = Path(spec.workspace), set(spec.tools)
-    exclude = (*settings.exclude, *load_settings(cwd=root).exclude) if sets else ()  # the workspace may lie elsewhere
     if "shell" in sets:
         from fabrica.system.sandbox import sandbox_problem
 
@@ -115,12 +114,12 @@ def _tools(spec: AgentSpec, settings: Settings, ask: "Ask | None") -> list[Tool]
         from fabrica.tools.workspace import workspace_tools
 
         granted = {name: name in sets for name in ("read", "write", "shell")}
-        tools += workspace_tools(root, **granted, ask=ask, approved=spec.approve, exclude=exclude)
+        tools += workspace_tools(root, **granted, ask=ask, approved=spec.approve)
     if sets & {"git", "git-staged"}:
         from fabrica.git.tools import git_context_tools, staged_git_tools
 
-        tools += staged_git_tools(root, exclude=exclude)
-        tools += git_context_tools(root, exclude=exclude) if "git" in sets else ()
+        tools += staged_git_tools(root)
+        tools += git_context_tools(root) if "git" in sets else ()
     if spec.mcp_config:
         tools.append(mcp_toolset(spec.mcp_config))
     return tools

@@ -15,6 +15,7 @@ from fabrica.git.changes import Change, listing, shown
 from fabrica.git.committing import Snapshot
 from fabrica.git.diffs import Diffs, some_of, warn_of_secrets
 from fabrica.git.repository import TIMEOUT, Repository
+from fabrica.skills.context import masked
 from fabrica.skills.loading import Roots
 from fabrica.tools.secrets import mask_secrets
 
@@ -105,7 +106,7 @@ def make_plan(
         )
     skill = commit_skill(options.skill, options.skill_roots, repository.folder)
     brief = skill.folder is None and context_window <= _SMALL_WINDOW
-    instructions = prompts.WRITE_BRIEFLY if brief else prompts.writing_instructions(skill.body)
+    instructions = prompts.WRITE_BRIEFLY if brief else prompts.writing_instructions(masked(skill.body, skill.skill_id))
     background = _background(repository, options, snapshot)
     budget = min(max_chars, _room(context_window, len(instructions) + len(background)))
     packing = one_per_file(changes, budget) if per_file else pack(changes, budget, max_batches)

@@ -13,8 +13,7 @@ from fabrica.core.tools import RegisteredTool
 from fabrica.fabric.documents import shown
 from fabrica.fabric.errors import ManifestError
 from fabrica.system.files import decode_text, read_bytes
-from fabrica.system.paths import project_folders
-from fabrica.tools.secrets import is_secret_file, mask_secrets
+from fabrica.tools.secrets import SecretFiles, mask_secrets
 
 SUFFIXES = (".md", ".txt", ".py", ".ts", ".tsx")
 MAX_FILES = 10_000
@@ -33,10 +32,9 @@ def read_knowledge(paths: Sequence[Path], config_dir: Path | None, exclude: Sequ
         if not top.exists():
             raise ManifestError(f"The knowledge folder {top} does not exist.")
         boundary = config_dir or (top if top.is_dir() else top.parent)
-        roots = {boundary, *project_folders(boundary.parent)}  # an `exclude` pattern may start from any of them
+        secret_files = SecretFiles(boundary, exclude)
         for path, real in _files(top, boundary):
-            names = (each.relative_to(root) for each in (path, real) for root in roots if each.is_relative_to(root))
-            if real in files or any(is_secret_file(name.as_posix(), exclude) for name in names):
+            if real in files or path in secret_files or real in secret_files:
                 continue
             files[real] = os.path.relpath(path, config_dir or top.parent), path
             size += real.stat().st_size

@@ -4,12 +4,12 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cached_property
 
 from fabrica.git.changes import Change
 from fabrica.git.patch_reader import PatchReader
 from fabrica.git.repository import MAX_DIFFED_BYTES, Repository
-from fabrica.tools.secrets import is_secret_file, mask_secrets
+from fabrica.tools.secrets import SecretFiles, mask_secrets
 
 # Plumbing commands ignore the settings that restyle a diff; these options settle the rest.
 _OPTIONS = (
@@ -66,10 +66,12 @@ class Diffs:
         return self.per_file > 0 and self.only(change) and not self._is_secret(change)
 
     def _is_secret(self, change: Change) -> bool:
-        """Under its old name or its new one, and seen from each folder whose settings were read."""
-        prefixes = list(accumulate((f"{part}/" for part in self.repository.prefix.split("/")[:-1]), initial=""))
-        paths = {path.removeprefix(prefix) for path in (change.path, change.old_path) for prefix in prefixes}
-        return any(is_secret_file(path, self.exclude) for path in paths)
+        return any(path in self._secret_files for path in {change.path, change.old_path} if path)
+
+    @cached_property
+    def _secret_files(self) -> SecretFiles:
+        folder = self.repository.folder.resolve()
+        return SecretFiles((folder, *folder.parents)[self.repository.prefix.count("/")], self.exclude, folder)
 
     def _mark_oversized(self, binaries: Sequence[Change]) -> None:
         if binaries:

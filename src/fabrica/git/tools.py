@@ -10,7 +10,6 @@ from fabrica.core.text import clip
 from fabrica.core.tools import RegisteredTool, ToolDefinition
 from fabrica.git.queries import Queries
 from fabrica.git.repository import TIMEOUT, Repository
-from fabrica.system.settings import load_settings
 
 MAX_CHARS = 100_000
 _MAX_COMMITS = 500
@@ -62,7 +61,7 @@ def _tool(
         given = _checked(arguments, schema)
         try:
             repository = Repository.open(root, timeout)
-            queries = Queries(repository, (*exclude, *load_settings(cwd=repository.folder).exclude), max_chars)
+            queries = Queries(repository, exclude, max_chars)
             return clip(query(queries, **given), max_chars)
         except FabricaError as error:
             status = {"invalid_arguments": "invalid_arguments", "git_timeout": "timeout"}.get(error.code)

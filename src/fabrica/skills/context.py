@@ -18,9 +18,7 @@ from fabrica.skills.loading import (
     skill_roots,
 )
 from fabrica.skills.skill import Skill, SkillError
-from fabrica.system.paths import project_folders
-from fabrica.system.settings import load_settings
-from fabrica.tools.secrets import is_secret_file, mask_secrets
+from fabrica.tools.secrets import SecretFiles, mask_secrets
 
 MAX_TOTAL_CHARS = 1_000_000
 
@@ -114,19 +112,17 @@ def load_context(options: SkillContextAugmentationOptions, *, on_demand: bool) -
 
 def resource_for_model(skill_id: str, folder: Path, path: str, max_chars: int) -> str:
     label = f"{skill_id}:{path}"
-    if is_withheld(folder, path, load_settings().exclude, label):
+    if _is_withheld(folder, path, label):
         raise SkillError(
             f"`{label}` may hold secrets, or is excluded, so it never goes to a model.", code="secret_file"
         )
     return masked(read_resource(folder, path, label, max_chars), label)
 
 
-def is_withheld(folder: Path, path: str, exclude: Sequence[str], label: str) -> bool:
-    """Judged under its own name and its target's, as the skill and as the project would spell them."""
-    names = {path, os.path.relpath(confined(folder, path, label), folder)}
-    if folder.is_relative_to(project := project_folders()[-1].resolve()):
-        names |= {str(folder.relative_to(project) / name) for name in names}
-    return any(".git" in name.split("/") or is_secret_file(name, exclude) for name in names)
+def _is_withheld(folder: Path, path: str, label: str) -> bool:
+    """Judged under its own name and its target's."""
+    names, secret_files = {path, os.path.relpath(confined(folder, path, label), folder)}, SecretFiles(folder)
+    return any(".git" in name.split("/") or name in secret_files for name in names)
 
 
 def masked(text: str, label: str) -> str:

@@ -10,7 +10,7 @@ from fabrica.core.errors import ToolError
 from fabrica.system import paths
 from fabrica.system.sandbox import private_paths
 from fabrica.system.settings import PROJECT_FILE
-from fabrica.tools.secrets import is_secret_file
+from fabrica.tools.secrets import SecretFiles
 
 GIT = ".git"
 PROTECTED_NAMES = (GIT, ".codex", PROJECT_FILE)  # at any depth
@@ -22,15 +22,13 @@ class Workspace:
     """One folder, as it is now. Make one for each call."""
 
     def __init__(self, root: str, exclude: Sequence[str]) -> None:
-        self.root, self.exclude = Path(os.path.realpath(root)), tuple(exclude)
+        self.root = Path(os.path.realpath(root))
         self._spelled = Path(root)
         if not self.root.is_dir():
             raise ToolError(f"The workspace {root} is not a folder.")
         private = [*private_paths(), os.path.realpath(paths.cache_dir()), *git_folder_behind(self.root / GIT)]
         self._private = tuple(f"{path}/".casefold() for path in private)
-        # An exclusion is written from where its settings file is, which may be above the workspace.
-        above = {*paths.project_folders(self.root), *paths.project_folders()} if exclude else ()
-        self._prefixes = ["", *(f"{self.root.relative_to(folder)}/" for folder in above if folder in self.root.parents)]
+        self.secret_files = SecretFiles(self.root, exclude)
 
     def resolve(self, path: str, *, writing: bool = False) -> Path:
         """Where `path` really is, relative to the root. A link is judged by its own name and by its target's."""
@@ -48,15 +46,12 @@ class Workspace:
             or any(real.is_relative_to(os.path.realpath(self.root / name)) for name in closed)
         ):
             raise ToolError(f"{path} belongs to Git, Codex or Fabrica, and is closed to this tool.", code="denied")
-        if not os.path.isdir(real) and any(self.is_secret(name.as_posix()) for name in names):
+        if not os.path.isdir(real) and any(name in self.secret_files for name in names):
             raise ToolError(f"{path} is withheld: it may hold secrets, or the user excluded it.", code="denied")
         return relative
 
     def is_private(self, relative: str) -> bool:
         return f"{os.path.join(self.root, relative)}/".casefold().startswith(self._private)
-
-    def is_secret(self, relative: str) -> bool:
-        return any(is_secret_file(prefix + relative, self.exclude) for prefix in self._prefixes)
 
     def read(self, relative: Path) -> tuple[bytes, int]:
         """The content and mode of a resolved path."""

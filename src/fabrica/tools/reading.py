@@ -100,7 +100,7 @@ class ReadTools:
         result = await run_process_async(
             [sys.executable, "-P", "-m", "fabrica.tools.search"],
             env=child_environment(PYTHONPATH=packages),
-            stdin=json.dumps([root, workspace.exclude, query]).encode(),
+            stdin=json.dumps([root, workspace.secret_files.exclude, query]).encode(),
             timeout=SEARCH_SECONDS + 10,
         )
         if result.returncode:

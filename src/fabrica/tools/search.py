@@ -78,7 +78,7 @@ class Walk:
         with suppress(ToolError):
             if entry.is_symlink():
                 self._workspace.resolve(entry.path)
-            if not self._workspace.is_secret(name) and not self._workspace.is_private(name):
+            if name not in self._workspace.secret_files and not self._workspace.is_private(name):
                 return True
         self.withheld += 1
         return False

@@ -1,11 +1,15 @@
 """The one secret filter for every path from a user's files to a model. It is a safety net, not a proof."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fabrica.core.errors import ConfigurationError
+from fabrica.system.paths import project_folders
+from fabrica.system.settings import load_settings
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -79,11 +83,31 @@ _OPEN_KEY = re.compile(r"(?s)(?:.{0,200}?[A-Za-z0-9+/=]{24,}+)*+")  # as far as 
 _MAX_KEY_CHARS = 20_000
 
 
-def is_secret_file(path: str, exclude: Sequence[str] = ()) -> bool:
-    """Whether the content of `path`, a relative POSIX path, must stay home. `exclude` holds gitignore patterns."""
-    if _SECRET_FILE.search(path) and not _NOT_SECRET.search(path):
-        return True
-    return bool(exclude) and _exclusions(tuple(exclude)).match_file(path)
+class SecretFiles:
+    """Answers `path in secret_files`, for a path that is absolute or relative to `root`.
+
+    The settings here and in `folder` (by default `root`) add to `exclude`. A pattern is written from where its settings
+    file is, so it is tried from each folder that may hold one.
+    """
+
+    def __init__(self, root: Path, exclude: Sequence[str] = (), folder: Path | None = None) -> None:
+        configured = (*load_settings().exclude, *load_settings(cwd=folder or root).exclude)
+        self.exclude = tuple(dict.fromkeys((*exclude, *configured)))
+        self._root = os.path.join(root, "")
+        starts = {root, *project_folders(), *project_folders(folder or root)} if self.exclude else ()
+        self._starts = {os.path.join(form, "") for start in starts for form in (start, start.resolve())}
+
+    def __contains__(self, path: str | Path) -> bool:
+        full = os.path.join(self._root, path)
+        if is_secret_file(full.removeprefix(self._root)):
+            return True
+        names = (full.removeprefix(start) for start in self._starts if full.startswith(start))
+        return any(_exclusions(self.exclude).match_file(name) for name in names)
+
+
+def is_secret_file(path: str) -> bool:
+    """By its name alone."""
+    return bool(_SECRET_FILE.search(path)) and not _NOT_SECRET.search(path)
 
 
 def mask_secrets(text: str) -> tuple[str, int]:

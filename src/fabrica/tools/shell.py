@@ -137,7 +137,7 @@ def _guarded(workspace: Workspace) -> Iterator[tuple[Path, bool]]:
             name = f"{folder}{entry.name}{'/' * (is_folder or (entry.is_symlink() and os.path.isdir(entry)))}"
             if entry.name.casefold() in PROTECTED_NAMES:
                 yield Path(entry.path), False
-            if workspace.is_secret(name):
+            if name in workspace.secret_files:
                 yield Path(entry.path), True
             elif is_folder and entry.name not in (GIT, *_PACKAGE_FOLDERS):
                 pending.append(name)

@@ -2,11 +2,12 @@ import base64
 import json
 import random
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from fabrica.core.errors import ConfigurationError
-from fabrica.tools.secrets import MASK, is_secret_file, mask_secrets
+from fabrica.tools.secrets import MASK, SecretFiles, is_secret_file, mask_secrets
 from tests.git_support import TOKEN
 
 KEY_LINES = textwrap.wrap(base64.b64encode(random.Random(1).randbytes(583)).decode(), 64)
@@ -23,9 +24,9 @@ def test_secret_files():
 def test_exclusions_are_gitignore_patterns():
     exclude = ["private/", "*.csv", "/top.txt", ".env.example"]
     paths = ["a/private/x", "b/c.csv", "top.txt", ".env.example", "a/top.txt", "private", "c.csvx"]
-    assert [path for path in paths if is_secret_file(path, exclude)] == paths[:4]
+    assert [path for path in paths if path in SecretFiles(Path.cwd(), exclude)] == paths[:4]
     with pytest.raises(ConfigurationError, match="only add up"):
-        is_secret_file("a.csv", [*exclude, " !a.csv"])
+        _ = "a.csv" in SecretFiles(Path.cwd(), [*exclude, " !a.csv"])
 
 
 @pytest.mark.parametrize(
