@@ -113,8 +113,8 @@ def _tools(spec: AgentSpec, ask: "Ask | None") -> list[Tool]:
     if sets & {"read", "write", "shell"}:
         from fabrica.tools.workspace import workspace_tools
 
-        granted = {name: name in sets for name in ("read", "write", "shell")}
-        tools += workspace_tools(root, **granted, ask=ask, approved=spec.approve)
+        read, write, shell = (name in sets for name in ("read", "write", "shell"))
+        tools += workspace_tools(root, read=read, write=write, shell=shell, ask=ask, approved=spec.approve)
     if sets & {"git", "git-staged"}:
         from fabrica.git.tools import git_context_tools, staged_git_tools
 
