@@ -115,13 +115,21 @@ def survive_three_kills(backend, count, concurrency, cli):
     """5% of the requests fail, the process is killed three times, and the command is repeated until it succeeds."""
     echo = Echo(backend, faults=0.05, delay=0.002)
     arguments = ("batch", write_prompts("in.jsonl", count), "-o", "out.jsonl", "-j", concurrency)
-    for share in (0.2, 0.45, 0.7):
+
+    def answer_or_kill(request):  # a watching thread could come too late
+        if echo.answers >= share * count:
+            process.kill()
+        return echo(request)
+
+    for share in (0.2, 0.45, 0.7):  # noqa: B007
         with start(*arguments) as process:
+            backend.script(then=answer_or_kill)
             try:
-                wait_until(lambda: echo.answers >= share * count, 600)  # noqa: B023
+                process.wait(600)
             finally:
-                process.kill()
+                process.terminate()
         assert process.returncode == -9
+        backend.script(then=echo)
     assert any(cli(*arguments).exit_code == 0 for _ in range(6))
     assert_one_right_result_per_id(count)
     assert echo.faults > 0.02 * count

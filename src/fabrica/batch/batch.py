@@ -19,6 +19,9 @@ SUBMISSION = "temporal"  # the checkpoint's fact about rows that are on a server
 _PROGRESS_SECONDS = 0.25
 _EXPORT_SECONDS = 30.0
 _EXPORT_SHARE = 0.02  # of the time, at most, goes into rewriting a large output
+# Later in a batch these may be a passing outage. From its start, they are a wrong address or command.
+_UNREACHABLE = ("network_error", "mcp_failed")
+_FALSE_STARTS = 20
 
 OnProgress = Callable[[BatchReport], object]
 
@@ -46,6 +49,7 @@ class Batch:
         self.total, self._succeeded, self._failed = checkpoint.counts()
         self._reused, self._started = self._succeeded, time.monotonic()
         self._usage: dict[str, Usage] = {}
+        self._false_starts = 0
 
     @property
     def pending(self) -> int:
@@ -61,6 +65,10 @@ class Batch:
             self._succeeded += 1
         else:
             self._failed += 1
+            if outcome.status in _UNREACHABLE and self._succeeded == self._reused:
+                self._false_starts += 1
+                if self._false_starts == _FALSE_STARTS:
+                    self.stop = self.stop or outcome
         for model, usage in outcome.usage_by_model.items():
             self._usage[model] = self._usage.get(model, Usage()) + usage
 
@@ -102,12 +110,16 @@ async def execute(
 ) -> BatchReport:
     """`agent` holds the settings that shape an answer: results made with others are not reused unasked.
 
-    It is None for an executor that runs nothing new.
+    It is None for an executor that cancels the batch.
     """
     if restart and keep_finished:
-        raise InputError("--restart drops the finished rows and --keep-finished keeps them. Give only one.")
+        raise InputError("`restart` drops the finished rows and `keep_finished` keeps them. Give only one.")
     path = _checked_output(output, rows)
     with open_checkpoint(path) as checkpoint:
+        if not checkpoint.is_loaded and agent is None:  # silence would pass for the end of a batch that runs on
+            raise InputError(
+                f"There is no batch to cancel at {os.fspath(output)}. Give the --output that it began with."
+            )
         if not checkpoint.is_loaded and not restart and path.exists() and path.stat().st_size:
             raise InputError(
                 f"{os.fspath(output)} exists, and there is no {checkpoint_path(path).name} to resume it from. "
@@ -157,12 +169,14 @@ async def _watch(work: asyncio.Task[None], batch: Batch, output: Path, on_progre
 
 def _checked_output(output: str | os.PathLike[str], rows: Rows) -> Path:
     name, path = os.fspath(output), Path(os.path.realpath(output))
-    if name == "-" or name.startswith("/dev/std") or (path.exists() and not path.is_file()):
+    if name == "-" or name.startswith("/dev/std") or name.endswith("/") or (path.exists() and not path.is_file()):
         raise InputError(f"The output must be a file that can be replaced, such as results.jsonl, and not {name!r}.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {name}: there is no folder {path.parent}. Create it first.")
     if rows.path and path.exists() and os.path.exists(rows.path) and path.samefile(rows.path):
         raise InputError(f"{name} is the input. Choose another --output.")
+    if name.lower().endswith((".csv", ".tsv", ".xlsx")):
+        raise InputError(f"The results are JSON Lines, not a table. Name them {os.path.splitext(name)[0]}.jsonl.")
     return path
 
 
@@ -172,7 +186,7 @@ async def _begin_round(
     on_temporal = checkpoint.fact(SUBMISSION)
     if restart and on_temporal:
         raise InputError("This batch is still on Temporal. End it there with --cancel before you restart it.")
-    if not restart and not keep_finished:
+    if on_temporal or not (restart or keep_finished):
         _require_same_agent(checkpoint, agent)
     await checkpoint.load(rows)
     if not on_temporal:  # else the last round is not over
@@ -183,9 +197,12 @@ async def _begin_round(
 def _require_same_agent(checkpoint: Checkpoint, now: Mapping[str, str]) -> None:
     before = checkpoint.fact("agent") or {}
     changed = sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
-    if changed and (checkpoint.counts()[1] or checkpoint.fact(SUBMISSION)):
-        raise FabricaError(
-            f"The agent has changed since the last run ({', '.join(changed)}). Add --restart to run every row again, "
-            "or --keep-finished to run only the rest.",
-            code="agent_changed",
-        )
+    if not changed:
+        return
+    if checkpoint.fact(SUBMISSION):
+        fix = "The batch is still on Temporal with the old one. Attach as you started it, or end it with --cancel."
+    elif checkpoint.counts()[1]:
+        fix = "Add --restart to run every row again, or --keep-finished to run only the rest."
+    else:
+        return
+    raise FabricaError(f"The agent has changed since the last run ({', '.join(changed)}). {fix}", code="agent_changed")

@@ -113,6 +113,7 @@ class Checkpoint:
                 self._add(rows, position, row)
                 if position % 1000 == 0:
                     await asyncio.sleep(0)  # lets Ctrl-C through
+            await asyncio.sleep(0)  # Ctrl-C also ends the program that feeds a pipe, which looks like the input's end
             if not position:
                 raise InputError(f"{rows.name} has no rows.")
             kept = self._one("SELECT count(*) FROM earlier JOIN rows USING (key)")

@@ -69,6 +69,8 @@ class Rows:
             yield from table_records(chain(head, lines), self._template)
 
     def _lines(self, path: str) -> Iterator[str]:
+        if path == "-" and (sys.stdin is None or sys.stdin.isatty()):
+            raise InputError("Nothing is piped to standard input. Pipe the rows in, or name a file.")
         with ExitStack() as opened:
             try:
                 file = sys.stdin.buffer if path == "-" else opened.enter_context(open(path, "rb"))

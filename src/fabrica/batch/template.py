@@ -1,5 +1,6 @@
 """From the columns of a row to its id and its prompt. No I/O."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -97,7 +98,8 @@ def _cell(cells: Mapping[str, list[tuple[str, object]]], name: str) -> object:
     matches = alike if len(alike) == 1 else [each for each in alike if each[0] == name]
     if len(matches) != 1:
         raise InputError(f"more than one column is named `{name}`. Rename all but one.")
-    return matches[0][1]
+    value = matches[0][1]
+    return None if isinstance(value, float) and math.isnan(value) else value  # a data frame's empty cell
 
 
 def _as_text(value: object) -> str:

@@ -107,7 +107,11 @@ class BatchAgent:
         ).answerer()
 
     def check(self) -> None:
-        """As a worker, fail now and not at the first row."""
+        """As a worker, fail now: at the first row, it would stop a batch that other workers can serve."""
+        if self.settings.provider == "codex":
+            from fabrica.models.codex.login import Login
+
+            Login(self.settings.codex_auth_file).read()
         for name in self.fabric_agents:
             replace(self, fabric_agents=(name,)).answerer()
         if self.settings.model or self.settings.provider == "codex":  # else each batch names the model

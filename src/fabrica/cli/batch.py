@@ -19,7 +19,7 @@ from fabrica.cli.output import fail, note, print_json, report_usage
 from fabrica.system.settings import Settings
 
 _OF_THE_WORKER = ["provider", "base_url", "approve", "workspace", "mcp_config", "allow_tools", "trace", "trace_content"]
-_OF_THE_MANIFEST = ["instructions", "output_schema", "skills", "resources", "tools", "max_steps"]
+_OF_THE_MANIFEST = ["instructions", "output_schema", "skills", "resources", "skills_on_demand", "tools", "max_steps"]
 
 
 @click.command("batch")
@@ -61,6 +61,8 @@ def command(
       fabrica batch prompts.jsonl -o results.jsonl --temporal localhost:7233
     """
     agent = BatchAgent(spec, settings, (fabric_agent,) if fabric_agent else (), allow_tools)
+    if restart:
+        refuse(["keep_finished"], "does not go with --restart, which drops the finished rows.")
     _check_flags(agent, temporal, cancel)
     rows, identity = Rows(source, agent.template(prompt)), None if cancel else agent.identity()
     executor: Executor

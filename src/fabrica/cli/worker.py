@@ -53,6 +53,8 @@ def command(
     if temporal is None:
         raise click.UsageError("Name the server with --temporal ADDRESS, such as localhost:7233.")
     refuse(_OF_THE_BATCH, "comes with each batch. Give it to `fabrica batch`.")
+    if not fabric_agents:
+        refuse(["allow_tools"], "needs --fabric-agent. For other agents, see --tools.")
     require_approvals(spec)
     temporal.require_sdk()
     from fabrica.batch.temporal.worker import GRACE, serve

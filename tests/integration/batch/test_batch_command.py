@@ -129,6 +129,9 @@ def test_no_login_stops_the_batch_and_fails_no_row(cli):
         ((*BATCH, "--temporal", "localhost:1", "--mcp-config", "x"), "--mcp-config does not travel"),
         ((*BATCH, "--fabric-agent", "a", "--instructions", "x"), "--instructions does not go with"),
         ((*BATCH, "-j", "0"), "--concurrency"),
+        ((*BATCH, "--restart", "--keep-finished"), "does not go with --restart"),
+        ((*BATCH, "--fabric-agent", "a", "--load-skills-on-demand"), "does not go with --fabric-agent"),
+        (("worker", "--temporal", "localhost:1", "--allow-tool", "x"), "needs --fabric-agent"),
         (("worker",), "--temporal ADDRESS"),
         (("worker", "--temporal", "localhost:1", "--instructions", "x"), "comes with each batch"),
     ],
@@ -136,6 +139,18 @@ def test_no_login_stops_the_batch_and_fails_no_row(cli):
 def test_bad_usage(cli, arguments, message):
     ran = cli(*arguments)
     assert (ran.exit_code, message in ran.stderr) == (2, True)
+
+
+def test_cancelling_the_wrong_output_is_no_success(cli):
+    write_prompts("in.jsonl", 1)
+    ran = cli(*BATCH, "--cancel")
+    assert (ran.exit_code, "no batch to cancel" in ran.stderr) == (1, True)
+    assert not list(Path().glob("out*"))
+
+
+def test_a_worker_without_a_login_does_not_start():
+    with pytest.raises(FabricaError, match="codex login"):
+        BatchAgent(AgentSpec(), load_settings()).check()
 
 
 def test_a_job_holds_no_path_command_or_credential():

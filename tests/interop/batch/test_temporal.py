@@ -116,6 +116,8 @@ def test_detach_attach_and_a_changed_input(cli, backend, worker, batch, temporal
     assert json.loads(cli(*batch, "-j", "1", "--detach", "--json").stdout)["status"] == "detached"
     assert "still on Temporal" in cli(*batch[:4]).stderr
     assert "still on Temporal" in cli(*batch, "--restart").stderr
+    assert "with the old one" in cli(*batch, "--instructions", "New.", "--keep-finished").stderr
+    assert json.loads(cli(*batch, "--detach", "--json").stdout)["status"] == "detached"
     assert "another server" in cli(*batch, "--namespace", "other").stderr
     worker()
     wait_until(lambda: echo.answers == 36)  # past the end of the first leg, with no client
@@ -124,6 +126,18 @@ def test_detach_attach_and_a_changed_input(cli, backend, worker, batch, temporal
     assert (ran.exit_code, "input has changed" in ran.stderr, echo.answers) == (0, True, 38)
     assert_one_right_result_per_id(38)
     assert max(map(len, histories(temporal, 4))) < 6 * 36  # no history holds the whole lane
+
+
+def test_detaching_again_resumes_a_batch_that_has_stopped(cli, backend, worker, batch, temporal):
+    backend.script("one", Fault.usage_limit(), then="later")
+    worker()
+    write_prompts("in.jsonl", 3)
+    for legs, (status, succeeded) in enumerate([("detached", 0), ("detached", 1), ("success", 3)]):
+        if legs:
+            histories(temporal, legs)
+        report = json.loads(cli(*batch, "-j", "1", "--detach", "--json").stdout)
+        assert (report["status"], report["succeeded"]) == (status, succeeded)
+    assert [line["output"] for line in results()] == ["one", "later", "later"]
 
 
 def test_ctrl_c_detaches_and_cancel_keeps_what_is_finished(cli, backend, worker, batch, temporal):
@@ -186,6 +200,22 @@ def test_a_fabric_agent(cli, backend, worker, flags):
     worker("--fabric-agent", "writer")
     assert cli("batch", "in.csv", "-o", "out.jsonl", "--fabric-agent", "writer", *flags).exit_code == 0
     assert "Draft owls" in results()[0]["output"]
+
+
+@pytest.mark.parametrize("gap", [0, 0.2])
+async def test_a_worker_cancelled_twice_leaves_nothing_running(temporal, gap):
+    model = ScriptedModel(Fault.silence())
+    serving = asyncio.create_task(serve_batches(Agent(model=model), temporal))
+    client = asyncio.create_task(run_batch(temporal, ["a"], "out.jsonl"))
+    while not model.requests:
+        await asyncio.sleep(0.01)
+    client.cancel()
+    serving.cancel()
+    if gap:
+        await asyncio.sleep(gap)
+    serving.cancel()
+    await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()}, timeout=20)  # less than the grace
+    assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
 async def test_rows_at_the_size_limits(temporal):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fabrica import Agent, FabricaError, InputError
+from fabrica import Agent, FabricaError, InputError, ModelError
 from fabrica.batch import batch as batch_module
 from fabrica.batch import run_batch, run_batch_sync
 from fabrica.testing import Fault, Reply, ScriptedModel
@@ -113,6 +113,30 @@ async def test_bad_input_costs_nothing_and_loses_nothing(agent, model, rows, mes
     assert asked(model) == ["good"]
 
 
+async def test_an_input_cut_short_by_ctrl_c_is_not_taken_for_the_whole(agent):
+    def cut_short():
+        yield "a"
+        running.cancel()
+
+    await run_batch(agent, list("abc"), OUT)
+    running = asyncio.create_task(run_batch(agent, cut_short(), OUT, restart=True))
+    await asyncio.wait([running])
+    assert (running.cancelled(), [line["status"] for line in results()]) == (True, ["success"] * 3)
+
+
+async def test_a_server_that_was_never_there_stops_the_batch_and_an_outage_does_not(agent, model):
+    def unreachable(request):
+        raise ModelError("No connection.", code="network_error")
+
+    rows = [str(n) for n in range(50)]
+    model.script(then=unreachable)
+    report = await run_batch(agent, rows, OUT, concurrency=1)
+    assert (report.status, report.failed, report.pending) == ("network_error", 20, 30)
+    model.script("fine", then=unreachable)
+    report = await run_batch(agent, rows, OUT, concurrency=1)
+    assert (report.status, report.failed) == ("rows_failed", 49)
+
+
 async def test_it_overwrites_nothing_of_the_users(agent):
     Path(OUT).write_text('"precious"\n')
     for _ in range(2):
@@ -120,6 +144,9 @@ async def test_it_overwrites_nothing_of_the_users(agent):
             await run_batch(agent, ["a"], OUT)
     Path("link").symlink_to(OUT)
     for output, message in (("link", "is the input"), (".", "must be a file"), ("no/out", "no folder")):
+        with pytest.raises(InputError, match=message):
+            await run_batch(agent, OUT, output, restart=True)
+    for output, message in (("new/", "must be a file"), ("out.CSV", "Name them out.jsonl")):
         with pytest.raises(InputError, match=message):
             await run_batch(agent, OUT, output, restart=True)
     assert Path(OUT).read_text() == '"precious"\n'

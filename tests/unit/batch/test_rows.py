@@ -1,8 +1,10 @@
 import csv
 import io
 import json
+import math
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -103,6 +105,18 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(rows_module, "MAX_ROW_CHARS", 50)
     with pytest.raises(InputError, match="line 2: the line is over 50"):
         read("prompt\n" + "x" * 60)
+
+
+def test_a_data_frames_empty_cell_is_empty():
+    (row,) = Rows([{"id": math.nan, "a": "x", "b": math.nan}], Template("{a}{b}"))
+    assert (row.id, row.prompt) == (None, "x")
+
+
+@pytest.mark.parametrize("stdin", [None, SimpleNamespace(isatty=lambda: True)])
+def test_standard_input_with_nothing_piped(monkeypatch, stdin):
+    monkeypatch.setattr("sys.stdin", stdin)
+    with pytest.raises(InputError, match="Nothing is piped"):
+        list(Rows("-", Template()))
 
 
 def test_python_rows():

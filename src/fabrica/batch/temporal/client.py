@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Literal
 
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from fabrica.batch.batch import SUBMISSION, Batch, cancel_all, require_concurrency
@@ -27,6 +27,7 @@ _LOOK_SECONDS = 5.0  # of silence, before asking the server why
 _ROW_OVERHEAD_BYTES = 64
 _TRANSIENT = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.RESOURCE_EXHAUSTED)
 _LOST = Outcome("worker_lost", error=f"{workflow.MAX_ATTEMPTS} workers in turn were lost while they ran this row.")
+_FORGOTTEN = Outcome("temporal_error", error="Temporal has lost a part of the batch.")
 _log = logging.getLogger("fabrica")
 
 Mode = Literal["attach", "detach", "cancel"]
@@ -91,15 +92,15 @@ class TemporalExecutor:
             if self._mode == "cancel" or not self._submission.read:  # or the sending was cut short
                 await self._terminate()
             else:
-                await self._see_through()
+                await self._see_through(wait=self._mode == "attach" or not await self._is_running())
             if batch.stop and batch.stop.stops_the_batch:  # that may be long ago, so try again
                 batch.stop = None
         if self._mode == "cancel":
             batch.stop = CANCELLED
         elif batch.pending and not batch.stop:
             await self._send()
-            await self._see_through()
-            batch.stop = batch.stop or CANCELLED  # only counts if rows are left, which someone must have ended
+            await self._see_through(wait=self._mode == "attach")
+            batch.stop = batch.stop or _FORGOTTEN  # only counts if rows are left
 
     async def _send(self) -> None:
         """Nothing runs until every leg is there, and the checkpoint knows each leg before the server does."""
@@ -139,11 +140,19 @@ class TemporalExecutor:
         leg_id = self._submission.leg_id(lane, number)
         await self._client.start_workflow(WORKFLOW, leg, id=leg_id, task_queue=self._temporal.task_queue)
 
-    async def _see_through(self) -> None:
+    async def _is_running(self) -> bool:
+        """A lane's last leg is the last to end."""
+        for lane, legs in enumerate(self._submission.legs):
+            with _if_there():
+                if (await self._handle(lane, legs - 1).describe()).status is WorkflowExecutionStatus.RUNNING:
+                    return True
+        return False
+
+    async def _see_through(self, *, wait: bool) -> None:
         lanes = range(len(self._submission.legs))
         self.limit = len(lanes)
         await _in_parallel(self._signal(lane, 0, go=True) for lane in lanes if not self._submission.read[lane])
-        if self._mode == "detach":
+        if not wait:
             self._batch.stop = Outcome("detached")
             return
         async with _beside(self._explain_silence()):
@@ -173,7 +182,7 @@ class TemporalExecutor:
                 await self._stop_lanes()
             return False
         if self._submission.read:
-            self._warn("Temporal no longer has some results: the namespace's retention has passed. They are run again.")
+            self._warn("Temporal no longer has some rows: its retention has passed, or it has lost its database.")
         return True
 
     async def _outcome(self, event: HistoryEvent) -> tuple[int, Outcome] | None:

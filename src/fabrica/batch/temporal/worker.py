@@ -3,10 +3,12 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -23,6 +25,7 @@ from fabrica.core.errors import FabricaError
 
 GRACE = timedelta(seconds=30)  # for the rows in flight when the worker is told to stop
 _HEARTBEAT = timedelta(seconds=2)
+_HANDOVER_SECONDS = 3
 _CACHED_JOBS = 32
 
 AnswererFor = Callable[[Mapping[str, Any]], Answerer]  # raises `FabricaError` to refuse the job
@@ -35,6 +38,7 @@ async def serve(
     require_concurrency(concurrency)
     allow_sockets(concurrency)
     client, limiter = await temporal.connect(), Limiter(concurrency)
+    rows: WeakSet[asyncio.Task[Any]] = WeakSet()
 
     @lru_cache(_CACHED_JOBS)  # a job's rows share one agent, and so what it knows of the quota
     def answerer(job: str) -> Answerer:
@@ -42,6 +46,7 @@ async def serve(
 
     @activity.defn(name=ACTIVITY)
     async def run_row(job: dict[str, Any], prompt: str) -> dict[str, Any]:
+        rows.add(_this_task())
         heartbeats = asyncio.create_task(_beat(limiter))
         try:
             outcome = await attempt(answerer(json.dumps(job)), prompt, limiter)
@@ -72,10 +77,27 @@ async def serve(
     try:
         await asyncio.shield(running)
     except asyncio.CancelledError:
-        await worker.shutdown()
+        await _shut_down(worker, rows)
         raise
     except RuntimeError as error:
         raise temporal.failure(error.__cause__ or error, "Check the server, and start the worker again.") from None
+
+
+async def _shut_down(worker: Worker, rows: Iterable[asyncio.Task[Any]]) -> None:
+    """Let the rows finish, unless cancelled again. Then the server is told, so that they move on at once."""
+    stopping = asyncio.create_task(worker.shutdown())
+    if _this_task().cancelling() < 2:  # two cancellations in quick succession arrive as one
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([stopping])
+    for row in rows:
+        row.cancel()
+    await asyncio.wait([stopping], timeout=_HANDOVER_SECONDS)
+
+
+def _this_task() -> asyncio.Task[Any]:
+    task = asyncio.current_task()
+    assert task
+    return task
 
 
 async def _beat(limiter: Limiter) -> None:
