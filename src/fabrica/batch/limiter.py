@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from fabrica.core.errors import ModelError, QuotaError
-from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, Retry
+from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, ModelWrapper, Retry
 from fabrica.core.usage import Quota
 from fabrica.models.failures import reset_time
 
@@ -119,14 +119,10 @@ class Limiter:
             self._announced_until = max(self._announced_until, until)
 
 
-class _LimitedModel(Model):
+class _LimitedModel(ModelWrapper):
     def __init__(self, model: Model, limiter: Limiter) -> None:
-        self._model, self._limiter = model, limiter
-        self.name, self.context_window = model.name, model.context_window
-        self.reasoning_effort = model.reasoning_effort
-
-    async def quota(self) -> Quota | None:
-        return await self._model.quota()
+        super().__init__(model)
+        self._limiter = limiter
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
-        return self._limiter.stream(self._model, request)
+        return self._limiter.stream(self.wrapped, request)

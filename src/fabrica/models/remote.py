@@ -182,8 +182,7 @@ def encoded_items(items: Sequence[Item], dialect: str, encode_item: Callable[[It
     """Each item's bytes, made only the first time it is sent. Empty bytes leave an item out."""
     pieces = []
     for item in items:
-        piece = item.encodings.get(dialect)
-        if piece is None:
+        if (piece := item.encodings.get(dialect)) is None:
             piece = item.encodings[dialect] = encode_item(item)
         if piece:
             pieces.append(piece)

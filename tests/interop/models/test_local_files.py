@@ -80,7 +80,7 @@ def test_after_an_interrupted_download_two_runs_share_one_and_the_next_needs_non
     hub.flowing.set()
     outputs = [run.communicate(timeout=100) for run in [start(*ASK, "tiny/llama") for _ in range(2)]]
     assert [stdout for stdout, _ in outputs] == ['"ok"\n'] * 2
-    assert sorted("Converting" in stderr for _, stderr in outputs) == [False, True]
+    assert not any("Converting" in stderr for _, stderr in outputs)  # progress bars are for terminals
     assert (len(hub.downloads), half_built.parents[1].exists()) == (2, False)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     again = fabrica(*ASK, "tiny/llama")
