@@ -50,7 +50,6 @@ class Outcome:
             "status": self.status,
             "output_text": self.output_text,
             "output": self.output,
-            "models": list(self.usage_by_model),
             "usage": sum(self.usage_by_model.values(), Usage()).model_dump(),
             "error": self.error,
         }

@@ -106,7 +106,7 @@ def _check_flags(agent: BatchAgent, temporal: Temporal | None, cancel: bool) -> 
 
 def _finish(report: BatchReport, output: str, *, as_json: bool, cancel: bool) -> None:
     if as_json:
-        print_json(report)
+        print_json({**report.model_dump(), "models": list(report.usage_by_model)})
     counts = [f"{report.succeeded:,} succeeded" + (f" ({report.reused:,} of them earlier)" if report.reused else "")]
     counts += [f"{count:,} {name}" for name in ("failed", "pending") if (count := getattr(report, name))]
     note(f"{output}: {', '.join(counts)}. {report.usage.total_tokens:,} tokens in {duration(report.seconds)}.")
