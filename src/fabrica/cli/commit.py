@@ -1,5 +1,6 @@
 """`fabrica commit`."""
 
+import select
 import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -54,6 +55,9 @@ def command(
 
 def _approved() -> bool:
     print("\nCommit with this message? [y/N] ", end="", file=sys.stderr, flush=True)
+    # Python misses a Ctrl-C that comes just before a blocking read, until that read returns.
+    while sys.stdin and sys.stdin.isatty() and not select.select([sys.stdin], [], [], 0.1)[0]:
+        pass
     answer = sys.stdin.buffer.readline(_MAX_ANSWER_BYTES) if sys.stdin else b""
     if not (answer.endswith(b"\n") and sys.stdin.isatty()):
         note()

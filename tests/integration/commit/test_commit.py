@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import termios
 
 import pytest
 
@@ -127,6 +128,9 @@ def test_editing(repo, cli, backend, monkeypatch):
 def terminal():
     """Start `fabrica commit` with a terminal of its own. Gives the process, and a function that types on a cue."""
     master, slave = pty.openpty()
+    modes = termios.tcgetattr(slave)
+    modes[3] |= termios.NOFLSH  # else Ctrl-C may discard the output that answers it
+    termios.tcsetattr(slave, termios.TCSANOW, modes)
     adopt = f"import os, sys; os.login_tty({slave}); os.execv(sys.argv[1], sys.argv[1:])"
     process = None
 
