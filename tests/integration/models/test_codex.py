@@ -76,7 +76,7 @@ async def test_a_passing_fault_is_retried_a_bounded_number_of_times(backend, fau
             "not the cause",
         ),
         (Fault.http(307, "", {"location": "/v1/responses"}), "invalid_response", "redirect"),
-        (Fault.usage_limit(7200), "quota_exhausted", "(in 2 h 0 min)"),
+        (lambda request: Fault.usage_limit(7200), "quota_exhausted", "(in 2 h 0 min)"),
         (error(429, type="usage_not_included"), "usage_not_included", "does not include Codex"),
         (Fault.http(429, {"detail": {"code": "insufficient_quota"}}), "insufficient_quota", "plan"),
         (Fault.rate_limit(900), "rate_limited", "pause of 900 s"),
