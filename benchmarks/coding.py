@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fabrica.coding.snapshots import Snapshots, TurnRecorder
+from fabrica.coding.undo.snapshots import Snapshots, TurnRecorder
 from fabrica.testing import LoopbackBackend, Reply
 from fabrica.testing.backend import Request
 

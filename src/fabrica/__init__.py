@@ -5,7 +5,7 @@ from fabrica.core.version import __version__ as __version__
 
 TYPE_CHECKING = False  # see core/lazy.py
 if TYPE_CHECKING:
-    from fabrica.agent import Agent, AgentOptions, Compaction, Handoff
+    from fabrica.agent.facade import Agent, AgentOptions, Compaction, Handoff
     from fabrica.core.context import RunContext
     from fabrica.core.errors import (
         ConfigurationError,
@@ -66,7 +66,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "fabrica.agent": "Agent AgentOptions Compaction Handoff",
+            "fabrica.agent.facade": "Agent AgentOptions Compaction Handoff",
             "fabrica.core.context": "RunContext",
             "fabrica.core.errors": "ConfigurationError FabricaError InputError ModelError ModelRetry "
             "RunFailedError ToolError",

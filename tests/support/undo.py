@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from fabrica.coding import coding_agent
-from fabrica.coding.snapshots import Snapshots
-from fabrica.coding.undo import undo_turn
+from fabrica.coding.undo.snapshots import Snapshots
+from fabrica.coding.undo.turns import undo_turn
 from fabrica.sessions import Session
 from fabrica.testing import Reply, ScriptedModel
 from tests.support import ROOT, trees

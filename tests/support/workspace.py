@@ -8,7 +8,7 @@ from fabrica.core.messages import ToolCallResult
 from fabrica.core.threads import iterate_sync
 from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import workspace_tools
-from fabrica.tools.workspace.toolset import coding_tools
+from fabrica.tools.workspace import coding_tools
 
 TOKEN = "ghp_" + "a1B2" * 9
 

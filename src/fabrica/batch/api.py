@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from fabrica.agent import Agent
+from fabrica.agent.facade import Agent
 from fabrica.batch.attachments import Attachments
 from fabrica.batch.attempt import Answerer
 from fabrica.batch.batch import DEFAULT_CONCURRENCY, Executor, OnProgress, execute

@@ -47,7 +47,7 @@ class Attachments:
             raise InputError(f"{attachment} is not a PDF, nor a PNG, JPEG, GIF or WebP image. Convert it.") from None
 
     def _read_confined(self, path: str) -> bytes:
-        from fabrica.tools.workspace.confinement import Workspace
+        from fabrica.tools.files.confinement import Workspace
 
         if is_image_url(path):
             raise InputError("--attach takes files, not URLs. Download it into the workspace, and give its path.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Protocol
 
-from fabrica.agent import Agent, Tool
+from fabrica.agent.facade import Agent, Tool
 from fabrica.bootstrap.runtime import LocalAgentRunCommand, LocalAgentRuntime, ToolLoopLimits
 from fabrica.core.ports import Model
 from fabrica.models.codex.model import CodexModel

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import Protocol
 
-from fabrica.agent import Agent, Tool
+from fabrica.agent.facade import Agent, Tool
 from fabrica.core import threads
 from fabrica.core.budget import require_positive
 from fabrica.core.errors import InputError

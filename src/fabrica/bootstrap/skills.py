@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from fabrica.agent import Tool
+from fabrica.agent.facade import Tool
 from fabrica.bootstrap.runtime import (
     LocalAgentContextBlock,
     LocalAgentRunCommand,

@@ -9,12 +9,12 @@ from typing import Any
 
 import click
 
-from fabrica.assembly.spec import CODING_SETS, AgentSpec
+from fabrica.agent.toolsets import TOOL_SETS
+from fabrica.app.spec import CODING_SETS, AgentSpec
 from fabrica.cli.options import Command, given_flags, quota_options, skill_root_option, stack
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.system.files import read_text
 from fabrica.system.settings import Settings
-from fabrica.toolsets import TOOL_SETS
 
 _MAX_SCHEMA_BYTES = 2**20
 
@@ -127,7 +127,7 @@ def conversation_options(command: Command, *, coding: bool = False) -> Command:
         given = given_flags(values)
         spec = _with_defaults(_take_spec(values), given, settings)
         if latest:
-            from fabrica.assembly.sessions import continued, latest_session
+            from fabrica.app.sessions import continued, latest_session
 
             header = latest_session()
             session = header.name

@@ -16,7 +16,7 @@ from fabrica.models.failures import reset_time
 from fabrica.models.providers import load_model
 from fabrica.system.extras import EXTRAS, has_extra, require_extra
 from fabrica.system.process import run_process
-from fabrica.system.sandbox import sandbox_problem
+from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from fabrica.system.settings import KEYS, Settings, load_settings, user_file
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fabrica.assembly.agents import AgentSpec
+from fabrica.app.agents import AgentSpec
 from fabrica.cli.agent_options import coding_options
 from fabrica.cli.chat.command import converse, has_terminal
 from fabrica.cli.options import model_options
@@ -50,7 +50,7 @@ def _do_one_turn(
 ) -> None:
     from fabrica.cli.chat.changes import summarised
     from fabrica.cli.chat.chat import new_session_name
-    from fabrica.coding.snapshots import Snapshots
+    from fabrica.coding.undo.snapshots import Snapshots
     from fabrica.sessions import Session
 
     name = new_session_name("code") if name is None else name

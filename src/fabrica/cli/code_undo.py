@@ -30,7 +30,7 @@ def undo(name: str, overwrite: bool | None, as_json: bool) -> None:
     from fabrica.cli.chat import changes
     from fabrica.cli.terminal.questions import can_ask
     from fabrica.coding.naming import some_of
-    from fabrica.coding.undo import undo_turn
+    from fabrica.coding.undo.turns import undo_turn
 
     def confirm(paths: Sequence[str]) -> bool:
         if overwrite is not None:

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment
 
-from fabrica.agent import Agent, Prompt
+from fabrica.agent.facade import Agent, Prompt
 from fabrica.core.checks import Check
 from fabrica.core.messages import ImageMessage, WebSearchCall
 from fabrica.core.ports import Model

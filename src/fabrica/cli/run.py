@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fabrica.assembly.agents import AgentSpec, build_agent, session_for
+from fabrica.app.agents import AgentSpec, build_agent, session_for
 from fabrica.cli.agent_options import conversation_options
 from fabrica.cli.options import json_option, model_options, stack
 from fabrica.cli.output import global_flag

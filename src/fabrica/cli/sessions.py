@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from fabrica.assembly.sessions import stored_settings, stored_spec
+from fabrica.app.sessions import stored_settings, stored_spec
 from fabrica.cli.agent_options import budget_options
 from fabrica.cli.code_undo import undo
 from fabrica.cli.options import given_flags, json_option, model_options

@@ -5,15 +5,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from fabrica.agent import Agent, AgentOptions
+from fabrica.agent.facade import Agent, AgentOptions
 from fabrica.coding.context import CodingContext
-from fabrica.coding.snapshots import Snapshots
 from fabrica.coding.tools import AskUser, CodingTools, question_tool
+from fabrica.coding.undo.snapshots import Snapshots
 from fabrica.sessions import Session
 from fabrica.skills.loading import Roots
 from fabrica.system.settings import Settings
-from fabrica.tools.workspace.approval import Approvals, Ask
-from fabrica.tools.workspace.toolset import coding_tools
+from fabrica.tools.approval import Approvals, Ask
+from fabrica.tools.workspace import coding_tools
 
 
 def coding_agent(

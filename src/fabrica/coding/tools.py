@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from fabrica.coding.context import CodingContext
-from fabrica.coding.snapshots import Snapshots, TurnRecorder
+from fabrica.coding.undo.snapshots import Snapshots, TurnRecorder
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError
 from fabrica.core.ports import Toolset

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from fabrica.agent import Agent
+from fabrica.agent.facade import Agent
 from fabrica.commit import prompts
 from fabrica.commit.answers import BriefEvidence, Draft, Evidence, draft_type
 from fabrica.commit.errors import CommitError

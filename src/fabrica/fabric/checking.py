@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fabrica.agent.toolsets import Access
 from fabrica.core.errors import FabricaError
 from fabrica.fabric.knowledge import read_knowledge
 from fabrica.fabric.manifests import get_fabric_agent_config, load_manifest, manifest_entries
@@ -14,7 +15,6 @@ from fabrica.fabric.references import OUTPUT_GRANT, parse_reference
 from fabrica.fabric.team import Team, parse_team
 from fabrica.fabric.toolkit import workspace_of
 from fabrica.system.settings import Settings
-from fabrica.toolsets import Access
 
 
 @dataclass

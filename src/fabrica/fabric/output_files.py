@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from fabrica.agent.toolsets import Access, build_tools
 from fabrica.core import threads
 from fabrica.core.errors import ToolError
 from fabrica.core.tools import RegisteredTool
@@ -13,7 +14,6 @@ from fabrica.fabric.team import Team
 from fabrica.fabric.toolkit import Toolkit
 from fabrica.system.exclusions import settings_for
 from fabrica.system.yaml_text import Text
-from fabrica.toolsets import Access, build_tools
 
 
 def with_granted_files(team: Team, toolkit: Toolkit, options: FabricOptions) -> Team:
@@ -31,7 +31,7 @@ def check_files(team: Team, access: Access) -> None:
     """Refuse a path that `write_file` would refuse, before the task is paid for."""
     if not (files := [task.output_file for task in team.tasks if task.output_file]):
         return
-    from fabrica.tools.workspace.confinement import Workspace
+    from fabrica.tools.files.confinement import Workspace
 
     workspace = Workspace(str(access.root), settings_for(access.root, access.settings))
     for file in files:

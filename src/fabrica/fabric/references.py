@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from fabrica.agent.toolsets import TOOL_SETS, set_of, tool_names
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.fabric.documents import located, problem
 from fabrica.fabric.errors import choices
-from fabrica.toolsets import TOOL_SETS, set_of, tool_names
 
 OUTPUT_GRANT = "output_file"  # no tool: it lets the results of tasks be written to their files
 Kind = Literal["built_in", "registered", "mcp", "vendor", "import"]

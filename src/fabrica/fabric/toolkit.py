@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
 
+from fabrica.agent.toolsets import Access, build_tools
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.ports import Toolset
 from fabrica.core.tools import RegisteredTool, WebSearch
@@ -26,7 +27,6 @@ from fabrica.system.settings import Settings, load_settings
 from fabrica.system.yaml_text import Text
 from fabrica.tools.mcp import McpTools, load_mcp_config
 from fabrica.tools.mcp.toolset import tool_name
-from fabrica.toolsets import Access, build_tools
 
 Tool = RegisteredTool | Toolset | WebSearch
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
 
-from fabrica.agent import Agent
+from fabrica.agent.facade import Agent
 from fabrica.core.errors import ModelError
 from fabrica.core.notices import result_with_warnings
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelWrapper

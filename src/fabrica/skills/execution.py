@@ -26,7 +26,7 @@ from fabrica.skills.policy import (
 from fabrica.skills.skill import SkillError
 from fabrica.skills.snapshot import tree_digest
 from fabrica.system.process import ProcessResult, run_process
-from fabrica.system.sandbox import Sandbox, SandboxError, installation, sandbox_problem
+from fabrica.system.sandbox.bubblewrap import Sandbox, SandboxError, installation, sandbox_problem
 
 Isolation = Literal["bubblewrap", "process", "none"]  # "none": the script was not started
 _log = logging.getLogger("fabrica")

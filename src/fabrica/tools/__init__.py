@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from fabrica.core.tools import WebSearch
     from fabrica.tools.functions import function_tool
     from fabrica.tools.mcp import McpServer, McpTools, load_mcp_config
-    from fabrica.tools.workspace.toolset import workspace_tools
+    from fabrica.tools.workspace import workspace_tools
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -18,7 +18,7 @@ else:
             "fabrica.core.tools": "WebSearch",
             "fabrica.tools.functions": "function_tool",
             "fabrica.tools.mcp": "McpServer McpTools load_mcp_config",
-            "fabrica.tools.workspace.toolset": "workspace_tools",
+            "fabrica.tools.workspace": "workspace_tools",
         },
     )
 

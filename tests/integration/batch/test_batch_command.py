@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.assembly.agents import AgentSpec
+from fabrica.app.agents import AgentSpec
 from fabrica.batch import BatchReport
 from fabrica.cli.batch.job import BatchAgent
 from fabrica.cli.batch.progress import _Figures

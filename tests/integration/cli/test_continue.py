@@ -1,7 +1,7 @@
 from fabrica import Agent
-from fabrica.assembly.agents import session_for
-from fabrica.assembly.sessions import continued, latest_session
-from fabrica.assembly.spec import AgentSpec
+from fabrica.app.agents import session_for
+from fabrica.app.sessions import continued, latest_session
+from fabrica.app.spec import AgentSpec
 from fabrica.system.settings import load_settings
 from fabrica.testing import ScriptedModel
 

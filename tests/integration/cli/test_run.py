@@ -144,7 +144,7 @@ def test_start_up_stays_light(backend, arguments, unwanted):
 def test_importing_and_constructing_touch_no_file_or_socket():
     script = """if True:
         import sys
-        import fabrica.agent, fabrica.bootstrap, fabrica.models
+        import fabrica.agent.facade, fabrica.bootstrap, fabrica.models
         touched = []
         sys.addaudithook(lambda event, arguments: touched.append((event, str(arguments[0]))))
         fabrica.Agent(model=fabrica.models.CodexModel(), session="s"), fabrica.Agent(model="m", quota_reserve=5)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.coding import coding_agent, scan
+from fabrica.coding import coding_agent
+from fabrica.coding.undo import scan
 from fabrica.sessions import Session
 from fabrica.testing import Reply, ScriptedModel
 from tests.support import run_examples

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.coding import diffs, scan
-from fabrica.coding.snapshots import Snapshots, TurnRecorder
-from fabrica.coding.undo import plan_undo
+from fabrica.coding.undo import diffs, scan
+from fabrica.coding.undo.snapshots import Snapshots, TurnRecorder
+from fabrica.coding.undo.turns import plan_undo
 from fabrica.core.errors import FabricaError
 from tests.support.trees import change_something, state
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.system.sandbox import sandbox_problem
+from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from tests.support import FABRICA, missing
 from tests.support.skills import approved, make_skill
 

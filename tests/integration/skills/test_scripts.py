@@ -23,7 +23,7 @@ from fabrica.bootstrap.scripts import (
 )
 from fabrica.core.errors import InputError
 from fabrica.skills import snapshot
-from fabrica.system.sandbox import sandbox_problem
+from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from tests.support import FABRICA, missing, wait_until
 from tests.support.skills import ROOT, approved, make_skill
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.system.sandbox import sandbox_problem
+from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from fabrica.tools import workspace_tools
-from fabrica.tools.workspace.approval import Answer, Approvals
-from fabrica.tools.workspace.prefixes import prefix_of
-from fabrica.tools.workspace.toolset import coding_tools
+from fabrica.tools.approval import Answer, Approvals
+from fabrica.tools.shell.prefixes import prefix_of
+from fabrica.tools.workspace import coding_tools
 from tests.support import missing
 from tests.support.workspace import TOKEN, coder, make, patch, progress
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from fabrica.system.settings import Settings
-from fabrica.tools.workspace import changes
-from fabrica.tools.workspace.toolset import coding_tools
+from fabrica.tools.files import changes
+from fabrica.tools.workspace import coding_tools
 from tests.support import ROOT
 from tests.support.workspace import TOKEN, coder, make, patch, results, tree
 

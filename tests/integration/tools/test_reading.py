@@ -13,11 +13,11 @@ from fabrica.system.secrets import MASK, mask_secrets
 from fabrica.system.settings import Settings
 from fabrica.testing import Reply
 from fabrica.tools import workspace_tools
-from fabrica.tools.workspace import reading
-from fabrica.tools.workspace.confinement import Workspace
-from fabrica.tools.workspace.lines import Lines
-from fabrica.tools.workspace.needles import file_filter, needles, without_leading_repeat
-from fabrica.tools.workspace.walk import Walk
+from fabrica.tools.files import reading
+from fabrica.tools.files.confinement import Workspace
+from fabrica.tools.files.lines import Lines
+from fabrica.tools.files.needles import file_filter, needles, without_leading_repeat
+from fabrica.tools.files.walk import Walk
 from tests.support.workspace import TOKEN, caller, make, tree
 
 

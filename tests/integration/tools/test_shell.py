@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from fabrica import Agent
-from fabrica.system import sandbox
-from fabrica.system.sandbox import sandbox_problem
+from fabrica.system.sandbox import bubblewrap as sandbox
+from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from fabrica.system.settings import Settings
 from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import workspace_tools
-from fabrica.tools.workspace import shell
-from fabrica.tools.workspace.approval import Answer, Approvals
+from fabrica.tools.approval import Answer, Approvals
+from fabrica.tools.shell import commands as shell
 from tests.support import code_blocks, missing, wait_until
 from tests.support.workspace import TOKEN, caller, coder, commit_all, make, progress
 

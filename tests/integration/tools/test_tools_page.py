@@ -1,7 +1,7 @@
 import shlex
 from pathlib import Path
 
-from fabrica.system.sandbox import sandbox_problem
+from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from fabrica.testing import Reply
 from tests.support import code_blocks, run_examples
 from tests.support.workspace import TOKEN, caller, coder, make, tree

@@ -8,7 +8,7 @@ import pytest
 from fabrica.core.errors import ToolError
 from fabrica.testing import Reply
 from fabrica.tools import workspace_tools
-from fabrica.tools.workspace.document import Document
+from fabrica.tools.files.document import Document
 from tests.support.workspace import TOKEN, caller, make, results
 
 

@@ -6,7 +6,7 @@ import subprocess
 
 from lark import Lark, UnexpectedInput
 
-from fabrica.tools.workspace.patch_format import GRAMMAR
+from fabrica.tools.files.patch_format import GRAMMAR
 from tests.support import PROGRAMS, program
 from tests.support.workspace import coder, make, patch, tree
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fabrica import Agent
-from fabrica.assembly.agents import AgentSpec, mcp_toolset
+from fabrica.app.agents import AgentSpec, mcp_toolset
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.core.tools import ToolDefinition
 from fabrica.system import extras

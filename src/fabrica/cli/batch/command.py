@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fabrica.assembly.agents import AgentSpec
+from fabrica.app.agents import AgentSpec
 from fabrica.batch.attachments import Attachments
 from fabrica.batch.batch import Executor, execute
 from fabrica.batch.local import Abandonment, LocalExecutor

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from fabrica.agent import Agent
-from fabrica.assembly.agents import AgentSpec, build_agent, mcp_toolset
+from fabrica.agent.facade import Agent
+from fabrica.app.agents import AgentSpec, build_agent, mcp_toolset
 from fabrica.batch.attempt import Answerer, Prompt
 from fabrica.batch.identity import Identity
 from fabrica.batch.shared_tools import SharedToolset

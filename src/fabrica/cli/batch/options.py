@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from fabrica.assembly.agents import AgentSpec
+from fabrica.app.agents import AgentSpec
 from fabrica.batch.batch import DEFAULT_CONCURRENCY, MAX_CONCURRENCY
 from fabrica.batch.temporal.server import Temporal
 from fabrica.cli.options import Command, stack

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fabrica.assembly.agents import AgentSpec
+from fabrica.app.agents import AgentSpec
 from fabrica.batch.temporal.server import Temporal
 from fabrica.cli.agent_options import agent_options
 from fabrica.cli.batch.job import BATCH_KEYS, SKILL_KEYS, BatchAgent

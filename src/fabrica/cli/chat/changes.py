@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from fabrica.cli.terminal.lines import aside, counted, diff_lines, fitted
 from fabrica.cli.terminal.questions import ask_on_terminal
 from fabrica.cli.terminal.screen import styled
-from fabrica.coding import diffs
-from fabrica.coding.changes import Change, combined
-from fabrica.coding.snapshots import Snapshots
-from fabrica.coding.undo import Undone
+from fabrica.coding.undo import diffs
+from fabrica.coding.undo.changes import Change, combined
+from fabrica.coding.undo.snapshots import Snapshots
+from fabrica.coding.undo.turns import Undone
 from fabrica.core.errors import FabricaError
 from fabrica.core.text import revealed
 

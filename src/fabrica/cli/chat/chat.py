@@ -8,16 +8,16 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from fabrica.assembly.agents import AgentSpec, build_agent, session_for
-from fabrica.assembly.spec import CODING_SETS
+from fabrica.app.agents import AgentSpec, build_agent, session_for
+from fabrica.app.spec import CODING_SETS
 from fabrica.cli.chat.changes import summarised
 from fabrica.cli.chat.mentions import Mentions
 from fabrica.cli.output import global_flag, note, say
 from fabrica.cli.terminal.lines import aside, fitted
 from fabrica.cli.terminal.questions import ask_user, terminal_approvals
 from fabrica.cli.terminal.render import show_run, show_sources
-from fabrica.coding.snapshots import Snapshots
 from fabrica.coding.tools import question_tool
+from fabrica.coding.undo.snapshots import Snapshots
 from fabrica.core.errors import FabricaError
 from fabrica.core.events import Event, UsageEvent
 from fabrica.core.messages import Message, TextMessage

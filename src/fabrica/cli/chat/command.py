@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from fabrica.assembly.agents import AgentSpec
+from fabrica.app.agents import AgentSpec
 from fabrica.cli.agent_options import conversation_options
 from fabrica.cli.options import model_options
 from fabrica.core.messages import Message

@@ -12,7 +12,7 @@ from fabrica.cli.output import cached_share, say
 from fabrica.cli.terminal.lines import aside, counted
 from fabrica.cli.terminal.live import LiveView
 from fabrica.cli.usage import show_quota, show_usage_page
-from fabrica.coding.undo import undo_turn
+from fabrica.coding.undo.turns import undo_turn
 from fabrica.core.errors import FabricaError, InputError, ModelError
 from fabrica.models.catalog import ModelInfo
 from fabrica.system.settings import EFFORTS

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from fabrica.assembly.agents import mcp_toolset
+from fabrica.app.agents import mcp_toolset
 from fabrica.cli.chat.chat import Chat
 from fabrica.cli.chat.commands import commands_of
 from fabrica.cli.chat.input import line_editor
@@ -20,7 +20,7 @@ from fabrica.cli.output import note, report_usage, say
 from fabrica.cli.terminal.keyboard import open_keyboard
 from fabrica.cli.terminal.lines import aside
 from fabrica.coding.context import CodingContext
-from fabrica.coding.undo import NOTE_TAG
+from fabrica.coding.undo.turns import NOTE_TAG
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.messages import AssistantMessage, Message, TextMessage

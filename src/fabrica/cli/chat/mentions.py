@@ -12,7 +12,7 @@ from fabrica.core.errors import InputError, ToolError
 from fabrica.core.messages import FileMessage, ImageMessage, Message, TextMessage
 from fabrica.core.tools import FilePart, ImagePart, RegisteredTool, ToolOutput
 from fabrica.system.settings import Settings
-from fabrica.tools.workspace.spelling import as_stored, composed
+from fabrica.tools.files.spelling import as_stored, composed
 
 FILE_TAG = "<attached"
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|(\S+))')
@@ -70,6 +70,6 @@ class Mentions:
 
     @cached_property
     def _tools(self) -> dict[str, RegisteredTool]:
-        from fabrica.tools.workspace.toolset import workspace_tools
+        from fabrica.tools.workspace import workspace_tools
 
         return {tool.definition.name: tool for tool in workspace_tools(self._workspace, settings=self._settings)}

@@ -19,7 +19,7 @@ COMMAND_TAG = "<user_command>"
 
 async def run_users_command(command: str, workspace: Path, settings: Settings) -> TextMessage:
     """Show its output as it comes, and return what the model is told."""
-    from fabrica.tools.workspace.command_output import masked_output
+    from fabrica.tools.shell.output import masked_output
 
     output = await in_thread(masked_output, workspace, settings, command)
     decoder = codecs.getincrementaldecoder("utf-8")("replace")

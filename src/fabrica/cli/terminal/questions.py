@@ -11,7 +11,7 @@ from fabrica.cli.terminal.lines import aside, diff_lines
 from fabrica.cli.terminal.live import paused_view
 from fabrica.cli.terminal.screen import styled
 from fabrica.core.text import revealed
-from fabrica.tools.workspace.approval import Answer, Approvals, Question
+from fabrica.tools.approval import Answer, Approvals, Question
 
 _YES = ("y", "yes")
 _ALWAYS = ("a", "always")

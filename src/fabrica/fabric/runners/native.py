@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from fabrica.agent import Agent
+from fabrica.agent.facade import Agent
 from fabrica.core.errors import RunFailedError
 from fabrica.core.events import result_of
 from fabrica.core.ports import Model

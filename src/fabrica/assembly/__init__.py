@@ -1,1 +1,0 @@
-"""From settings and a stored `AgentSpec` to an `Agent`."""

@@ -1,0 +1,1 @@
+"""Recording what each turn changes in a workspace, and taking it back."""

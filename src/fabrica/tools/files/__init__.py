@@ -1,0 +1,1 @@
+"""The tools that read, search, edit and patch the files of a workspace."""

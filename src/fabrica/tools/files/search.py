@@ -1,0 +1,113 @@
+"""Finding lines. A search runs this module as a process, because nothing can stop a regex in a thread."""
+
+import json
+import os
+import pickle
+import re
+import signal
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from fabrica.core.errors import FabricaError, ToolError
+from fabrica.tools.files.confinement import Workspace, read_in
+from fabrica.tools.files.lines import Lines, shortened, text_of
+from fabrica.tools.files.needles import file_filter, needles, without_leading_repeat
+from fabrica.tools.files.walk import Walk
+
+_MAX_MATCHES = 200
+_MAX_MATCH_CHARS = 250
+_WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")  # UTF-16 and UTF-32, where a needle has other bytes
+
+
+class _OutOfTimeError(BaseException):
+    pass
+
+
+def search(workspace: Workspace, pattern: str, path: str, glob: str | None, ignore_case: bool, seconds: float) -> str:
+    try:
+        regex = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ToolError(f"The pattern is not a regular expression: {error}.", code="invalid_arguments") from None
+    with workspace.explained("search", path):
+        walk = Walk(workspace, path)
+    found: list[str] = []
+    notes = []
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        for line in _matches(workspace, walk, glob, regex):
+            if len(found) == _MAX_MATCHES:
+                notes.append(f"[stopped at {_MAX_MATCHES} matches; narrow the search]")
+                break
+            found.append(line)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except _OutOfTimeError:
+        problem = f"The search stopped after {seconds:g} s. Use a simpler pattern, or narrow it with path or glob."
+        if not found:
+            raise ToolError(problem, code="timeout") from None
+        notes.append(f"[{problem}]")
+    return "\n".join([*(found or ["[no matches]"]), *walk.notes(), *notes])
+
+
+def _matches(workspace: Workspace, walk: Walk, glob: str | None, regex: re.Pattern[str]) -> Iterator[str]:
+    ignore_case = bool(regex.flags & re.IGNORECASE)
+    choices = needles(regex)
+    wanted = file_filter(regex)
+    quick = without_leading_repeat(regex)
+    encoded = [[text.encode(errors="replace") for text in choice] for choice in choices]
+    for name, data in _contents(workspace, walk, glob):
+        if not _holds(data.lower() if ignore_case else data, encoded) and not data.startswith(_WIDE_MARKS):
+            continue
+        text = text_of(data) or ""
+        if wanted and not wanted.search(text):
+            continue
+        is_unmasked = walk.folder.secret_files.is_unmasked(os.path.realpath(walk.folder.root / name))
+        lines = Lines(text, is_unmasked=is_unmasked)
+        for number, line in lines.holding(choices[0] if choices else (), ignore_case=ignore_case):
+            if quick.search(line) and (match := regex.search(line)):
+                yield f"{walk.folder.name_of(name)}:{number}:{shortened(line, _MAX_MATCH_CHARS, match.start())}"
+
+
+def _holds(data: bytes, choices: list[list[bytes]]) -> bool:
+    return all(any(map(data.__contains__, choice)) for choice in choices)
+
+
+def _contents(workspace: Workspace, walk: Walk, glob: str | None) -> Iterator[tuple[str, bytes]]:
+    """Each folder is opened once, for all of its files."""
+    files = (name for name in walk.names(glob) if not name.endswith("/"))
+    for parent, names in groupby(files, key=lambda name: name.rpartition("/")[0]):
+        try:
+            with walk.folder.opened(Path(parent)) as descriptor:
+                for name in names:
+                    try:
+                        yield name, _read(workspace, walk, descriptor, name)
+                    except (OSError, ToolError):
+                        walk.unreadable += 1
+        except OSError:
+            walk.unreadable += 1
+
+
+def _read(workspace: Workspace, walk: Walk, descriptor: int, name: str) -> bytes:
+    try:
+        return read_in(descriptor, name.rpartition("/")[2], name)[0]
+    except OSError:  # it may be a link
+        folder, target = workspace.resolve(str(walk.folder.root / name))
+        return folder.read(target)[0]
+
+
+def _main() -> None:
+    def out_of_time(*_: object) -> None:
+        raise _OutOfTimeError
+
+    signal.signal(signal.SIGALRM, out_of_time)
+    workspace, query = pickle.load(sys.stdin.buffer)  # from our own parent
+    try:
+        answer = {"code": None, "text": search(workspace, **query)}
+    except FabricaError as error:
+        answer = {"code": error.code, "text": str(error)}
+    json.dump(answer, sys.stdout)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,152 @@
+"""The `read`, `write` and `shell` tool sets, confined to one folder, and the coding agent's choice among them."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from fabrica.core.errors import InputError
+from fabrica.core.tools import RegisteredTool
+from fabrica.system.exclusions import settings_for
+from fabrica.system.settings import Settings
+from fabrica.tools.approval import Approvals, Ask, gated
+from fabrica.tools.files.confinement import Workspace
+from fabrica.tools.files.patch_format import GRAMMAR
+from fabrica.tools.files.patching import PatchTools
+from fabrica.tools.files.reading import ReadTools
+from fabrica.tools.files.writing import WriteTools
+from fabrica.tools.functions import function_tool
+from fabrica.tools.shell.commands import ShellTools
+
+_SETS = ("read", "write", "shell")
+_Folders = Sequence[str | os.PathLike[str]]
+
+
+def workspace_tools(
+    root: str | os.PathLike[str],
+    *,
+    read: bool = True,
+    write: bool = False,
+    shell: bool = False,
+    ask: Ask | Approvals | None = None,
+    approved: Collection[str] = (),
+    exclude: Sequence[str] = (),
+    settings: Settings | None = None,
+    add_dirs: _Folders = (),
+    allow_network: bool = False,
+) -> tuple[RegisteredTool, ...]:
+    """Tools that let an agent work on the files in one folder, and on nothing outside it.
+
+        agent = Agent(tools=workspace_tools(".", write=True, approved=["write"]))
+
+    Args:
+        root: The workspace.
+        read: Include `read_file`, `list_files` and `search_files`.
+        write: Include `write_file` and `edit_file`.
+        shell: Include `run_command`, which runs in a sandbox.
+        ask: `ask(question, preview)` is shown each diff or command line first. It may be async. Only True is a yes,
+            and without `ask` the answer is no. (`Approvals` is internal: the command line passes one.)
+        approved: The sets that need no question: "write", "shell".
+        exclude: Gitignore patterns of files to withhold, on top of the `exclude` setting.
+        settings: Settings that are already loaded. By default they are read at the first call of a tool.
+        add_dirs: More folders that the tools may use as they use `root`.
+        allow_network: Give every command the network.
+    """
+    maker = _ToolMaker.of(root, ask, approved, exclude, settings, add_dirs)
+    tools: list[RegisteredTool] = []
+    if read:
+        tools += maker.readers()
+    if write:
+        tools += maker.writers()
+    if shell:
+        # A plain callback may say yes to everything, trusting the sandbox. It is never asked to lift it.
+        tools.append(maker.shell(allow_network, may_ask=isinstance(ask, Approvals)))
+    return tuple(tools)
+
+
+def coding_tools(
+    root: str | os.PathLike[str],
+    *,
+    ask: Ask | Approvals | None = None,
+    approved: Collection[str] = (),
+    exclude: Sequence[str] = (),
+    settings: Settings | None = None,
+    add_dirs: _Folders = (),
+    allow_network: bool = False,
+) -> tuple[RegisteredTool, ...]:
+    """The `read` set, `apply_patch`, and a shell that can ask to go beyond the sandbox. See `workspace_tools`."""
+    maker = _ToolMaker.of(root, ask, approved, exclude, settings, add_dirs)
+    return (*maker.readers(), maker.patcher(), maker.shell(allow_network, may_ask=True))
+
+
+@dataclass(frozen=True)
+class _ToolMaker:
+    root: str
+    added: tuple[str, ...]
+    approvals: Approvals | None
+    approved: Collection[str]
+    exclude: Sequence[str]
+    given_settings: Settings | None
+
+    @classmethod
+    def of(
+        cls,
+        root: str | os.PathLike[str],
+        ask: Ask | Approvals | None,
+        approved: Collection[str],
+        exclude: Sequence[str],
+        settings: Settings | None,
+        add_dirs: _Folders,
+    ) -> "_ToolMaker":
+        if isinstance(approved, str) or not set(approved) <= set(_SETS):
+            raise InputError(f'`approved` is a list of tool sets, such as ["write", "shell"], not {approved!r}.')
+        if isinstance(exclude, str):
+            raise InputError(f"`exclude` is a list of patterns, such as [{exclude!r}].")
+        if isinstance(add_dirs, str | os.PathLike):
+            raise InputError("`add_dirs` is a list of folders. Put the value in brackets.")
+        main, *added = (os.path.abspath(os.path.expanduser(folder)) for folder in (root, *add_dirs))
+        approvals = None if ask is None else Approvals.of(ask)
+        return cls(main, tuple(added), approvals, tuple(approved), tuple(exclude), settings)
+
+    @cached_property
+    def settings(self) -> Settings:
+        settings = settings_for(Path(os.path.realpath(self.root)), self.given_settings, self.exclude)
+        for folder in self.added:
+            settings = settings_for(Path(os.path.realpath(folder)), settings)
+        return settings
+
+    def workspace(self) -> Workspace:
+        return Workspace(self.root, self.settings, self.added)
+
+    def readers(self) -> list[RegisteredTool]:
+        reader = ReadTools(self.workspace)
+        listing = self._naming_added(function_tool(reader.list_files))
+        return [function_tool(reader.read_file), listing, function_tool(reader.search_files)]
+
+    def writers(self) -> list[RegisteredTool]:
+        writer = WriteTools(self.workspace)
+        planners = [self._naming_added(function_tool(writer.write_file)), function_tool(writer.edit_file)]
+        return [self._gated(planner, may_ask="write" not in self.approved) for planner in planners]
+
+    def patcher(self) -> RegisteredTool:
+        planner = function_tool(PatchTools(self.workspace).apply_patch)
+        definition = replace(planner.definition, free_text=True, grammar=GRAMMAR)
+        return self._gated(replace(planner, definition=definition), may_ask="write" not in self.approved)
+
+    def shell(self, allow_network: bool, *, may_ask: bool) -> RegisteredTool:
+        shell = ShellTools(self.workspace, allow_network)
+        run = shell.run_command_or_ask if may_ask else shell.run_command
+        planner = function_tool(run, name="run_command", description=shell.description(may_ask=may_ask))
+        planner = replace(self._naming_added(planner), reports_progress=True)
+        return self._gated(planner, may_ask=may_ask or "shell" not in self.approved)
+
+    def _gated(self, planner: RegisteredTool, *, may_ask: bool) -> RegisteredTool:
+        tool = gated(planner, self.approvals, self.approved)
+        return tool if may_ask else replace(tool, confirm=None)
+
+    def _naming_added(self, tool: RegisteredTool) -> RegisteredTool:
+        if not self.added:
+            return tool
+        description = f"{tool.definition.description} The workspace includes {', '.join(self.added)}."
+        return replace(tool, definition=replace(tool.definition, description=description))

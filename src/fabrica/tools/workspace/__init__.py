@@ -1,1 +1,0 @@
-"""Tools for the files and the shell of one folder."""
