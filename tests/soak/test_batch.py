@@ -14,8 +14,8 @@ import pytest
 
 from fabrica import Agent, InputError
 from fabrica.batch import Temporal, run_batch, run_batch_sync, serve_batches
-from fabrica.batch.rows import Rows
-from fabrica.batch.template import Template
+from fabrica.batch.tables.rows import Rows
+from fabrica.batch.tables.template import Template
 from fabrica.system.extras import has_extra
 from fabrica.testing import ScriptedModel
 from tests.support import missing, program, require_loopback_only

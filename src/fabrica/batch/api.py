@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from fabrica.agent.facade import Agent
-from fabrica.batch.attachments import Attachments
 from fabrica.batch.attempt import Answerer
 from fabrica.batch.batch import DEFAULT_CONCURRENCY, Executor, OnProgress, execute
 from fabrica.batch.identity import Identity
 from fabrica.batch.local import LocalExecutor
 from fabrica.batch.report import BatchReport
-from fabrica.batch.rows import Rows, Source
-from fabrica.batch.template import Template
+from fabrica.batch.tables.attachments import Attachments
+from fabrica.batch.tables.rows import Rows, Source
+from fabrica.batch.tables.template import Template
 from fabrica.batch.temporal.server import Temporal
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError

@@ -9,9 +9,9 @@ from typing import Protocol
 
 from fabrica.batch.checkpoint import SUBMISSION, Checkpoint, checkpoint_path, open_checkpoint
 from fabrica.batch.identity import Identity
-from fabrica.batch.output import Output
 from fabrica.batch.report import BatchReport, Outcome
-from fabrica.batch.rows import Rows
+from fabrica.batch.tables.output import Output
+from fabrica.batch.tables.rows import Rows
 from fabrica.core.errors import InputError
 from fabrica.core.usage import Quota, UsageTally
 

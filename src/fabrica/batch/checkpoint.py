@@ -13,11 +13,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fabrica.batch.attachments import decode_attachments, encode_attachments
-from fabrica.batch.number_format import FormattedNumber
 from fabrica.batch.report import Outcome
-from fabrica.batch.rows import Rows
-from fabrica.batch.template import Attachment, Row, as_cell
+from fabrica.batch.tables.attachments import decode_attachments, encode_attachments
+from fabrica.batch.tables.number_format import FormattedNumber
+from fabrica.batch.tables.rows import Rows
+from fabrica.batch.tables.template import Attachment, Row, as_cell
 from fabrica.core.codec import check_version
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.records import to_json

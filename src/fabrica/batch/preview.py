@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fabrica.batch.checkpoint import Checkpoint, Pending
-from fabrica.batch.rows import Rows
+from fabrica.batch.tables.rows import Rows
 
 
 class Preview(NamedTuple):

@@ -13,8 +13,8 @@ from fabrica.batch import run_batch, run_batch_sync
 from fabrica.batch.identity import Identity
 from fabrica.batch.limiter import Limiter
 from fabrica.batch.report import Outcome
-from fabrica.batch.rows import Rows
-from fabrica.batch.template import Template
+from fabrica.batch.tables.rows import Rows
+from fabrica.batch.tables.template import Template
 from fabrica.core.usage import Usage
 from fabrica.testing import Fault, Reply, ScriptedModel
 from tests.support.batches import prompt_of, results

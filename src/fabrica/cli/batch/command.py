@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from fabrica.app.agents import AgentSpec
-from fabrica.batch.attachments import Attachments
 from fabrica.batch.batch import Executor, execute
 from fabrica.batch.local import Abandonment, LocalExecutor
 from fabrica.batch.preview import preview
 from fabrica.batch.report import BatchReport
-from fabrica.batch.rows import Rows
+from fabrica.batch.tables.attachments import Attachments
+from fabrica.batch.tables.rows import Rows
 from fabrica.batch.temporal.server import Temporal
 from fabrica.cli.agent_options import agent_options
 from fabrica.cli.batch.job import WORKER_KEYS, BatchAgent

@@ -11,7 +11,7 @@ from fabrica.app.agents import AgentSpec, build_agent, mcp_toolset
 from fabrica.batch.attempt import Answerer, Prompt
 from fabrica.batch.identity import Identity
 from fabrica.batch.shared_tools import SharedToolset
-from fabrica.batch.template import InputsTemplate, Template
+from fabrica.batch.tables.template import InputsTemplate, Template
 from fabrica.core.context import RunContext
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.results import RunResult

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from fabrica.batch import spreadsheet
 from fabrica.batch.checkpoint import Checkpoint, checkpoint_path
+from fabrica.batch.tables import spreadsheet
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.system.files import replacing
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
-from fabrica.batch.header import HEADER_WITHIN, Cells, LineError, Record, find_header, unpadded, warn_of_title
-from fabrica.batch.template import MAX_ROW_CHARS, Template
+from fabrica.batch.tables.header import HEADER_WITHIN, Cells, LineError, Record, find_header, unpadded, warn_of_title
+from fabrica.batch.tables.template import MAX_ROW_CHARS, Template
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\0"  # for a table of one column; the text has been checked to hold none

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from fabrica.batch.number_format import FormattedNumber
-from fabrica.batch.template import Row, Template, as_cell, column_key
+from fabrica.batch.tables.number_format import FormattedNumber
+from fabrica.batch.tables.template import Row, Template, as_cell, column_key
 from fabrica.core.errors import InputError
 
 HEADER_WITHIN = 50  # rows that are not empty

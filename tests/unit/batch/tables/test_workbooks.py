@@ -9,9 +9,9 @@ import openpyxl
 import pytest
 
 from fabrica import InputError
-from fabrica.batch import workbook
-from fabrica.batch.rows import Rows
-from fabrica.batch.template import Template
+from fabrica.batch.tables import workbook
+from fabrica.batch.tables.rows import Rows
+from fabrica.batch.tables.template import Template
 from tests.support.batches import write_formatted, write_workbook
 
 TABLE = [["id", "prompt"], [1, "one"], [2, "two\nlines"]]

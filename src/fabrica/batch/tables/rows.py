@@ -10,12 +10,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from fabrica.batch import json_rows
-from fabrica.batch.attachments import Attachments
-from fabrica.batch.header import LineError, Record, warn_of_totals, warn_of_units
-from fabrica.batch.lines import check_encoding, checked_lines, decoding, unfenced
-from fabrica.batch.tables import table_records
-from fabrica.batch.template import Row, Template, messages_in
+from fabrica.batch.tables import json_rows
+from fabrica.batch.tables.attachments import Attachments
+from fabrica.batch.tables.csv_rows import table_records
+from fabrica.batch.tables.header import LineError, Record, warn_of_totals, warn_of_units
+from fabrica.batch.tables.lines import check_encoding, checked_lines, decoding, unfenced
+from fabrica.batch.tables.template import Row, Template, messages_in
 from fabrica.core.errors import InputError
 from fabrica.core.messages import Message
 
@@ -93,7 +93,7 @@ class Rows:
         with _opened(os.fspath(self._source)) as file:
             head = file.peek(4)
             if head.startswith(_WORKBOOK_MARKS):
-                from fabrica.batch.workbook import Workbook
+                from fabrica.batch.tables.workbook import Workbook
 
                 self.unit = "row"
                 yield from Workbook(file, self.name).records(self._sheet, self._template)

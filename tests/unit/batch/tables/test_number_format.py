@@ -1,6 +1,6 @@
 import pytest
 
-from fabrica.batch.number_format import formatted
+from fabrica.batch.tables.number_format import formatted
 
 ACCOUNTING = r'_("$"* #,##0.00_);_("$"* \(#,##0.00\);_("$"* "-"??_);_(@_)'
 PHONE = r"[<=9999999]###\-####;\(###\)\ ###\-####"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fabrica.batch.header import LineError
-from fabrica.batch.template import MAX_ROW_CHARS
+from fabrica.batch.tables.header import LineError
+from fabrica.batch.tables.template import MAX_ROW_CHARS
 from fabrica.core.errors import InputError
 from fabrica.system.files import encoding_of
 

@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import IO
 from xml.etree.ElementTree import Element, iterparse, parse
 
-from fabrica.batch.number_format import is_supported
+from fabrica.batch.tables.number_format import is_supported
 
 # A workbook may name these by number alone. Excel spells out those with a currency; libraries mean the dollar.
 _BUILT_IN = {

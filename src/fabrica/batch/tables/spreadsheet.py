@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fabrica.batch.checkpoint import Checkpoint
-from fabrica.batch.number_format import FormattedNumber, decode_cell
-from fabrica.batch.template import as_text, column_key, well_formed
+from fabrica.batch.tables.number_format import FormattedNumber, decode_cell
+from fabrica.batch.tables.template import as_text, column_key, well_formed
 
 MAX_XLSX_SHAPE = (1_048_575, 16_000)  # Excel's 1,048,576 by 16,384, less the header and room for the answer
 MAX_XLSX_CELL = 32_767  # in UTF-16 units

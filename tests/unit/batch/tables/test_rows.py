@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from fabrica import InputError
-from fabrica.batch import lines
-from fabrica.batch.rows import Rows
-from fabrica.batch.template import InputsTemplate, Template
+from fabrica.batch.tables import lines
+from fabrica.batch.tables.rows import Rows
+from fabrica.batch.tables.template import InputsTemplate, Template
 
 TABLE = 'id,prompt\na,"Hello, Zoë"\nb,"two\nlines; ""quoted"""\n'
 LINES = '{"id": "a", "prompt": "Hello, Zoë"}\n{"id": "b", "prompt": "two\\nlines; \\"quoted\\""}\n'

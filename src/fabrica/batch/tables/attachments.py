@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from fabrica.batch.template import Attachment
+from fabrica.batch.tables.template import Attachment
 from fabrica.core.codec import decode_item, encode_item
 from fabrica.core.documents import is_pdf, pdf_url
 from fabrica.core.errors import InputError, ToolError

@@ -8,7 +8,8 @@ import openpyxl
 import pytest
 
 from fabrica import Agent, InputError
-from fabrica.batch import run_batch, spreadsheet
+from fabrica.batch import run_batch
+from fabrica.batch.tables import spreadsheet
 from fabrica.testing import Fault, Reply, ScriptedModel
 from tests.support.batches import prompt_of, results, write_formatted
 

@@ -11,10 +11,10 @@ from contextlib import closing, suppress
 from itertools import groupby
 from typing import Any
 
-from fabrica.batch import workbook_reader
-from fabrica.batch.header import NoHeaderError, Record, grid_records
-from fabrica.batch.number_format import decode_cell
-from fabrica.batch.template import Template
+from fabrica.batch.tables import workbook_reader
+from fabrica.batch.tables.header import NoHeaderError, Record, grid_records
+from fabrica.batch.tables.number_format import decode_cell
+from fabrica.batch.tables.template import Template
 from fabrica.core.errors import InputError
 from fabrica.system.process import child_environment
 

@@ -20,8 +20,8 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import ParseError
 
-from fabrica.batch.cell_formats import ods_texts, xlsx_codes
-from fabrica.batch.number_format import formatted, plain
+from fabrica.batch.tables.cell_formats import ods_texts, xlsx_codes
+from fabrica.batch.tables.number_format import formatted, plain
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet

@@ -1,0 +1,1 @@
+"""Rows in and results out: CSV, JSON, workbooks and Python values."""
