@@ -61,7 +61,7 @@ if TYPE_CHECKING:
         ToolOutput,
         ToolTextPart,
     )
-    from fabrica.core.usage import Quota, QuotaWindow, Usage
+    from fabrica.core.usage import Quota, QuotaWindow, Rate, Usage
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -82,7 +82,7 @@ else:
             "fabrica.core.toolbox": "PAUSE Consent",
             "fabrica.core.tools": "FilePart ImagePart JsonPart RegisteredTool TextPart ToolDefinition "
             "ToolImagePart ToolJSONPart ToolOutput ToolTextPart",
-            "fabrica.core.usage": "Quota QuotaWindow Usage",
+            "fabrica.core.usage": "Quota QuotaWindow Rate Usage",
         },
     )
 
@@ -117,6 +117,7 @@ __all__ = [
     "ProgressEvent",
     "Quota",
     "QuotaWindow",
+    "Rate",
     "Reasoning",
     "ReasoningEvent",
     "RegisteredTool",

@@ -1,6 +1,7 @@
 """What commands print, and how they end. Answers go to stdout, everything else to stderr."""
 
 import logging
+import math
 import re
 import signal
 import sys
@@ -73,6 +74,12 @@ def global_flag(name: str) -> bool:
 def cached_share(usage: Usage) -> str:
     """How much of the input the prompt cache served, which costs a fraction of the rest."""
     return f"{usage.cached_tokens / (usage.input_tokens or 1):.0%}"
+
+
+def credits_text(credits: float) -> str:
+    """Such as "12.34 credits". A small amount keeps two digits, so that it never shows as nothing."""
+    digits = 2 if credits >= 0.1 or credits <= 0 else 1 - math.floor(math.log10(credits))
+    return f"{credits:,.{digits}f} credits"
 
 
 def report_usage(usage_by_model: Mapping[str, Usage]) -> None:

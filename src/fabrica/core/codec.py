@@ -135,19 +135,26 @@ def _if_any(**values: object) -> dict[str, object]:
     return {key: value for key, value in values.items() if value}
 
 
-def encode_usage(usage: Usage) -> dict[str, int]:
+def encode_usage(usage: Usage) -> dict[str, Any]:
+    estimate = {} if usage.credits is None else {"credits": usage.credits}
     return {
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cached_tokens": usage.cached_tokens,
         "reasoning_tokens": usage.reasoning_tokens,
         "requests": usage.requests,
+        **estimate,
     }
 
 
 def decode_usage(data: Data) -> Usage:
     return Usage(
-        data["input_tokens"], data["output_tokens"], data["cached_tokens"], data["reasoning_tokens"], data["requests"]
+        data["input_tokens"],
+        data["output_tokens"],
+        data["cached_tokens"],
+        data["reasoning_tokens"],
+        data["requests"],
+        data.get("credits"),
     )
 
 

@@ -1,16 +1,18 @@
 """What the engine needs from the outside: a model, tools that have a lifetime, and a journal."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any, Literal, Protocol, TypedDict
 
 from fabrica.core.errors import ModelError
 from fabrica.core.history import Bookmark
 from fabrica.core.messages import AssistantMessage, Item, OutputItem, ToolCallRequest, WebSearchCall
 from fabrica.core.tools import RegisteredTool, ToolDefinition, WebSearch
-from fabrica.core.usage import Quota, Usage
+from fabrica.core.usage import Quota, Rate, Usage
 
 
 class ModelSettings(TypedDict, total=False):
@@ -101,6 +103,7 @@ class Model(ABC):
     reasoning_effort: str | None = None  # for requests that name none
     can_search: bool = False  # whether it honours a request's `web_search`
     quota_refusal: str | None = None  # why no quota reserve can be kept on this model, if so
+    rates: Mapping[str, Rate] = MappingProxyType({})  # by lower-case name, since another model may serve a request
 
     def prepare(self) -> None:  # noqa: B027
         """Read whatever construction may not, such as settings. After it, the attributes above are right."""
@@ -124,6 +127,19 @@ class Model(ABC):
         """Ask how much of the subscription is used. None if the provider has no such thing."""
         return None
 
+    def find_rate(self, name: str | None = None) -> Rate | None:
+        """The rate of this model, or of the one called `name`. A dated snapshot costs what its model costs."""
+        name = (name or self.name).lower()
+        undated = re.sub(r"-\d{4}-\d\d-\d\d$", "", name)
+        return self.rates.get(name) or self.rates.get(undated)
+
+    def priced(self, response: ModelResponse) -> ModelResponse:
+        """`response` with the credits of its usage, at the rate of the model that served it."""
+        rate = self.find_rate(response.model)
+        if rate is None:
+            return response
+        return replace(response, usage=replace(response.usage, credits=rate.credits(response.usage)))
+
 
 class ModelWrapper(Model):
     """Stands in for a model, and changes only how it streams."""
@@ -135,6 +151,7 @@ class ModelWrapper(Model):
         self.reasoning_effort = model.reasoning_effort
         self.can_search = model.can_search
         self.quota_refusal = model.quota_refusal
+        self.rates = model.rates
 
     async def connect(self) -> None:
         await self.wrapped.connect()

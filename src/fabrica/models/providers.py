@@ -53,4 +53,6 @@ def _endpoint_model(settings: "Settings") -> Model:
         )
     keys = ("base_url", "api_key", "reasoning_effort", "verbosity", "context_window", "idle_timeout", "max_retries")
     options: dict[str, Any] = {key: value for key in keys if (value := getattr(settings, key)) is not None}
-    return (ChatModel if settings.provider == "chat" else ResponsesModel)(settings.model, **options)
+    model = (ChatModel if settings.provider == "chat" else ResponsesModel)(settings.model, **options)
+    model.rates = {**model.rates, **settings.rates}
+    return model

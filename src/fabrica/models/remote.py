@@ -14,13 +14,14 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from fabrica.core.errors import ConfigurationError, ModelError
-from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelSettings, Retry
+from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, ModelSettings, Retry
 from fabrica.core.threads import in_thread
 from fabrica.models.account import BASE_HEADERS, Account, Headers
 from fabrica.models.compression import Compression
 from fabrica.models.dialects.base import Dialect, StreamReader
 from fabrica.models.failures import ParameterError, http_failure, with_advice
 from fabrica.models.quota import quota_from_headers
+from fabrica.models.rates import RATES
 from fabrica.system.routes import parse_url, tls_context
 from fabrica.system.settings import Settings
 
@@ -78,6 +79,7 @@ class RemoteModel(Model):
     path: str  # under the base URL
     idle_timeout = Settings.idle_timeout
     max_retries = Settings.max_retries
+    rates = RATES
 
     def __init__(
         self, account: Account, dialect: Dialect, model_settings: ModelSettings | None = None, **attributes: object
@@ -137,9 +139,11 @@ class RemoteModel(Model):
                         chunk = await reply.read()
             except ModelError as failure:
                 error = self.account.redact(failure, attempt.headers or {})
+                if isinstance(error.partial, ModelResponse):
+                    error.partial = self.priced(error.partial)
             else:
                 self.dialect.review(request, reader.response)
-                yield reader.response
+                yield self.priced(reader.response)
                 return
             try:
                 delay = await self._delay_after(error, attempt, retries)

@@ -120,6 +120,7 @@ class SubscriptionModel(RemoteModel):
     def _fill_from(self, settings: Settings) -> None:
         if settings.provider != self.account.provider:  # then these describe another provider's model
             settings = replace(settings, model=None, context_window=None)
+        self.rates = {**self.rates, **settings.rates}
         self.model_settings = _verbosity(settings.verbosity) | self.model_settings
         for key in ("model", "reasoning_effort", "context_window", "idle_timeout", "max_retries"):
             if (value := getattr(settings, key)) is not None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fabrica.core.errors import ConfigurationError
+from fabrica.core.usage import Rate
 from fabrica.system import paths
 from fabrica.system.files import read_text
 
@@ -46,6 +47,7 @@ class Settings:
     command_processes: int = 2048
     tool_import_allowlist: tuple[str, ...] = ()  # modules that a manifest may import; from the environment only
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # key -> where it was set
+    rates: Mapping[str, Rate] = field(default_factory=dict, hash=False)  # by model, over the built-in table
 
     @property
     def shown_base_url(self) -> str | None:
@@ -194,6 +196,18 @@ def _patterns(value: object) -> tuple[str, ...]:
     return tuple(filter(None, patterns))
 
 
+def _rates(value: object) -> dict[str, Rate]:
+    parse = _number(float, 0)
+    try:
+        return {
+            model.strip().lower(): Rate(**{kind: parse(price) for kind, price in prices.items()})
+            for model, prices in value.items()  # type: ignore[attr-defined]
+        }
+    except (AttributeError, TypeError, ValueError):
+        example = '"gpt-6.2-sol" = { input = 50, cached = 2.5, output = 250 }'
+        raise ValueError(f"a table of credits for a million tokens, each name in quotes: {example}") from None
+
+
 KEYS: dict[str, Callable[[object], object]] = {
     "provider": _one_of(PROVIDERS),
     "model": _text,
@@ -215,4 +229,5 @@ KEYS: dict[str, Callable[[object], object]] = {
     "mcp_config": _absolute_path,
     "command_memory_mb": _number(int, 0),
     "command_processes": _number(int, 0),
+    "rates": _rates,
 }

@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 
-from fabrica.core.ports import Model, ModelEvent, ModelRequest
-from fabrica.core.usage import Quota, QuotaWindow
+from fabrica.core.errors import ModelError
+from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse
+from fabrica.core.usage import Quota, QuotaWindow, Rate
 from fabrica.models.dialects.responses import ResponsesDialect
 from fabrica.models.failures import http_failure
+from fabrica.models.rates import RATES
 from fabrica.testing.replies import Fault, Reply, Script, Step
 from fabrica.testing.streams import responses_stream
 
@@ -22,6 +24,7 @@ class ScriptedModel(Script[ModelRequest], Model):
         then: The step for every request after the last. Without it, such a request fails.
         name: The name under which usage is counted.
         context_window: In tokens. A small one makes an agent compact its conversation.
+        rate: What its tokens cost. By default the built-in rate for `name`, if there is one.
 
     Example:
         model = ScriptedModel(Reply.call("add", a=3, b=9), "It is 12.")
@@ -37,9 +40,12 @@ class ScriptedModel(Script[ModelRequest], Model):
         then: Step | Callable[[ModelRequest], Step] | None = None,
         name: str = "scripted",
         context_window: int = Model.context_window,
+        rate: Rate | None = None,
     ) -> None:
         super().__init__()
-        self.name, self.context_window = name, context_window
+        self.name = name
+        self.context_window = context_window
+        self.rates = {name.lower(): rate} if rate else RATES
         self.script(*steps, then=then)
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
@@ -55,11 +61,16 @@ class ScriptedModel(Script[ModelRequest], Model):
         reader = dialect.reader(self.name)
         tokens = len(dialect.body(request, self.name)) // 4
         raw = step.body if isinstance(step, Fault) else b""
-        for delta in reader.feed(raw or b"".join(responses_stream(step, self.name, tokens))):
-            yield delta
+        try:
+            for delta in reader.feed(raw or b"".join(responses_stream(step, self.name, tokens))):
+                yield delta
+        except ModelError as error:
+            if isinstance(error.partial, ModelResponse):
+                error.partial = self.priced(error.partial)
+            raise
         if isinstance(step, Fault) and step.then == "hang":
             await asyncio.Event().wait()
         if reader.response is None:
             reader.end()
         assert reader.response
-        yield reader.response
+        yield self.priced(reader.response)

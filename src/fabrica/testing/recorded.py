@@ -13,6 +13,7 @@ from fabrica.core import threads
 from fabrica.core.errors import ConfigurationError, ModelError
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, TextDelta
 from fabrica.models.providers import load_model
+from fabrica.models.rates import RATES
 from fabrica.testing.recording import Recording
 
 
@@ -32,6 +33,7 @@ class RecordedModel(Model):
     """
 
     can_search = True
+    rates = RATES
 
     def __init__(self, path: str | os.PathLike[str], model: Model | str | None = None) -> None:
         self.name = model.name if isinstance(model, Model) else model or "recorded"
@@ -60,7 +62,7 @@ class RecordedModel(Model):
         if response := self._recording.find(request):
             for word in re.findall(r"\S+\s*|\s+", response.text):
                 yield TextDelta(word)
-            yield response
+            yield self.priced(response) if response.usage.credits is None else response
             return
         if self._model is None:
             raise ModelError(
