@@ -6,6 +6,7 @@ from typing import Any
 
 from fabrica.batch.checkpoint import SUBMISSION, Checkpoint, digest, one_line
 from fabrica.core.errors import FabricaError
+from fabrica.system.settings import Settings
 
 _DIGESTS = "agent"  # facts in the checkpoint
 _IS_WHOLE = "agent_is_whole"
@@ -49,6 +50,6 @@ class Identity:
 
     def _digests(self) -> dict[str, str]:
         chosen = {name: value for name, value in self.settings.items() if value}
-        if chosen.get("provider") == "codex":  # the default, which has never been recorded
+        if chosen.get("provider") == Settings.provider:  # the default, which has never been recorded
             del chosen["provider"]
         return {name: digest(name, one_line(value)) for name, value in chosen.items()}

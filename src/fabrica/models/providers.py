@@ -17,6 +17,37 @@ def load_model(model: Model | str | None = None, settings: "Settings | None" = N
     return loaded
 
 
+def needs_model_name(settings: "Settings") -> bool:
+    """Whether the settings name no model, and their provider has no default."""
+    return settings.model is None and settings.provider in ("responses", "chat")
+
+
+def runs_locally(settings: "Settings") -> bool:
+    """Whether a model's name stands for a file or a download on this machine."""
+    return settings.provider == "local"
+
+
+def quota_refusal(settings: "Settings") -> str | None:
+    """Why the provider can neither keep a quota reserve nor wait for a reset, if that is so."""
+    return load_model(None, settings).quota_refusal if settings.provider == "chatgpt" else None
+
+
+def require_login(settings: "Settings") -> None:
+    """Raise now if the Codex login is needed and cannot be read."""
+    if settings.provider == "codex":
+        from fabrica.models.codex.login import Login
+
+        Login(settings.codex_auth_file).read()
+
+
+def require_unattended_use(settings: "Settings") -> None:
+    """Raise if the provider's terms ask for consent to work that nobody attends, and the user has not given it."""
+    if settings.provider == "chatgpt":
+        from fabrica.models.chatgpt.terms import require_background_consent
+
+        require_background_consent(settings)
+
+
 def _from_settings(model: str | None, settings: "Settings | None") -> Model:
     from fabrica.system.settings import load_settings
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from fabrica.app.agents import AgentSpec
+from fabrica.app.batch_job import BatchJob
 from fabrica.batch import BatchReport
-from fabrica.cli.batch.job import BatchAgent
 from fabrica.cli.batch.progress import _Figures
 from fabrica.core.errors import FabricaError
 from fabrica.core.usage import Quota, QuotaWindow, Usage
@@ -271,13 +271,14 @@ def test_cancelling_the_wrong_output_is_no_success(cli):
 
 def test_a_worker_without_a_login_does_not_start():
     with pytest.raises(FabricaError, match="codex login"):
-        BatchAgent(AgentSpec(), load_settings()).check()
+        BatchJob(AgentSpec(), load_settings()).check()
 
 
 def test_a_job_holds_no_path_command_or_credential():
     spec = AgentSpec("Hi.", tools=("shell",), approve=("shell",), workspace="/w", mcp_config="/m.json", timeout=5)
     settings = Settings("responses", "m", base_url="http://127.0.0.1:1", api_key="canary", codex_auth_file="/a")
-    assert BatchAgent(spec, settings).job() == {"instructions": "Hi.", "tools": ("shell",), "timeout": 5, "model": "m"}
+    payload = BatchJob(spec, settings).payload()
+    assert payload == {"instructions": "Hi.", "tools": ("shell",), "timeout": 5, "model": "m"}
 
 
 @pytest.mark.parametrize(
@@ -292,11 +293,11 @@ def test_a_job_holds_no_path_command_or_credential():
 )
 def test_a_worker_refuses_what_it_was_not_started_with(job, message):
     with pytest.raises(FabricaError, match=message):
-        BatchAgent(AgentSpec(tools=("read",)), Settings("local")).admit(job)
+        BatchJob(AgentSpec(tools=("read",)), Settings("local")).admit(job)
 
 
 async def test_a_worker_gives_only_the_tools_asked_for_and_keeps_its_reserve(backend):
-    worker = BatchAgent(AgentSpec(tools=("read",), quota_reserve=50), load_settings())
+    worker = BatchJob(AgentSpec(tools=("read",), quota_reserve=50), load_settings())
     backend.script("a", Reply("b", used_percent=60))
     await worker.admit({})("hi")
     await worker.admit({"tools": ["read"]})("hi")

@@ -7,15 +7,14 @@ from typing import Any
 import click
 
 from fabrica.app.agents import AgentSpec
-from fabrica.batch.batch import Executor, execute
-from fabrica.batch.local import Abandonment, LocalExecutor
+from fabrica.app.batch_job import WORKER_KEYS, BatchJob
+from fabrica.batch.batch import execute
 from fabrica.batch.preview import preview
 from fabrica.batch.report import BatchReport
 from fabrica.batch.tables.attachments import Attachments
 from fabrica.batch.tables.rows import Rows
 from fabrica.batch.temporal.server import Temporal
 from fabrica.cli.agent_options import agent_options
-from fabrica.cli.batch.job import WORKER_KEYS, BatchAgent
 from fabrica.cli.batch.options import (
     Input,
     allow_tool_option,
@@ -30,6 +29,7 @@ from fabrica.cli.batch.progress import duration, showing_progress
 from fabrica.cli.options import json_option, model_options
 from fabrica.cli.output import fail, note, print_json, report_usage, say
 from fabrica.core.text import clip
+from fabrica.models.providers import quota_refusal
 from fabrica.system.settings import Settings
 
 _OF_THE_WORKER = {*WORKER_KEYS, "provider", "base_url", "allow_tools", "trace_content", "share_mcp"}
@@ -80,32 +80,32 @@ def command(
       fabrica batch receipts.csv -p "What is the total?" --attach scan -o totals.csv
       fabrica batch prompts.jsonl -o results.jsonl --temporal localhost:7233
     """
-    agent = BatchAgent(spec, settings, (fabric_agent,) if fabric_agent else (), allow_tools)
+    job = BatchJob(spec, settings, (fabric_agent,) if fabric_agent else (), allow_tools)
     if output is None and not dry_run:
         raise click.UsageError("Missing option '--output' / '-o'. To only look at the prompts, add --dry-run.")
-    _check_flags(agent, given, temporal, restart=restart, cancel=cancel)
-    rows = _rows(given, agent)
+    _check_flags(job, given, temporal, restart=restart, cancel=cancel)
+    rows = _rows(given, job)
     if dry_run or output is None:
         _show_preview(rows, given.limit or _PREVIEW_ROWS, as_json=as_json)
         return
     if share_mcp:
-        agent = agent.sharing_mcp()
-    identity = None if cancel else agent.identity()
-    executor = _executor(agent, temporal, concurrency, detach=detach, cancel=cancel)
+        job = job.sharing_mcp()
+    identity = None if cancel else job.identity()
+    executor = job.executor(temporal, concurrency, detach=detach, cancel=cancel)
     with showing_progress() as show:
         work = execute(executor, rows, output, identity, restart=restart, keep_finished=keep_finished, on_progress=show)
-        report = _run(agent.closing(work), on_temporal=bool(temporal))
+        report = _run(job.closing(work), on_temporal=bool(temporal))
     _summarise(report, output, as_json=as_json)
     if not cancel:
-        _advise(report, given, can_wait=settings.provider != "chatgpt")
+        _advise(report, given, can_wait=not quota_refusal(settings))
 
 
-def _check_flags(agent: BatchAgent, given: Input, temporal: Temporal | None, *, restart: bool, cancel: bool) -> None:
+def _check_flags(job: BatchJob, given: Input, temporal: Temporal | None, *, restart: bool, cancel: bool) -> None:
     if restart:
         refuse(["keep_finished"], "does not go with --restart, which drops the finished rows.")
     if cancel:
         refuse(["detach", "restart", "dry_run"], "does not go with --cancel.")
-    if agent.fabric_agents:
+    if job.fabric_agents:
         refuse(_OF_THE_MANIFEST, "does not go with --fabric-agent, whose manifest decides that.")
         refuse(_NOT_FOR_A_TEAM, "does not go with --fabric-agent.")
     else:
@@ -116,18 +116,18 @@ def _check_flags(agent: BatchAgent, given: Input, temporal: Temporal | None, *, 
         refuse(["skills_on_demand"], "reads files that a worker lacks. Without it, the skills travel as text.")
     else:
         refuse(["detach"], "needs --temporal ADDRESS.")
-        require_approvals(agent.spec)
+        require_approvals(job.spec)
 
 
-def _rows(given: Input, agent: BatchAgent) -> Rows:
+def _rows(given: Input, job: BatchJob) -> Rows:
     return Rows(
         given.source,
-        agent.template(given.prompt, given.attach),
+        job.template(given.prompt, given.attach),
         sheet=given.sheet,
         encoding=given.encoding,
         limit=given.limit,
         skip_empty=given.skip_empty,
-        attachments=Attachments(agent.spec.workspace, agent.settings),
+        attachments=Attachments(job.spec.workspace, job.settings),
     )
 
 
@@ -142,21 +142,6 @@ def _show_preview(rows: Rows, count: int, *, as_json: bool) -> None:
         say(f"--- {rows.unit} {row.line} ---\n{clip(row.prompt, _PREVIEW_CHARS)}{attached}")
     left_out = f", {skipped:,} of them skipped" if skipped else ""
     say(f"\n{rows.name} has {total:,} row{'s' * (total > 1)}{left_out}. Nothing was sent or written.")
-
-
-def _executor(
-    agent: BatchAgent, temporal: Temporal | None, concurrency: int, *, detach: bool, cancel: bool
-) -> Executor:
-    if not temporal:
-        return Abandonment(concurrency) if cancel else LocalExecutor(agent.answerer(), concurrency)
-    if detach:
-        agent.check_background()
-    temporal.require_sdk()
-    from fabrica.batch.temporal.client import TemporalExecutor
-
-    if cancel:
-        return TemporalExecutor(temporal, agent.job(), concurrency, "cancel")
-    return TemporalExecutor(temporal, agent.job(), concurrency, "detach" if detach else "attach")
 
 
 def _run(work: Coroutine[Any, Any, BatchReport], *, on_temporal: bool) -> BatchReport:

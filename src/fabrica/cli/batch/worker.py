@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from fabrica.app.agents import AgentSpec
+from fabrica.app.batch_job import BATCH_KEYS, SKILL_KEYS, BatchJob
 from fabrica.batch.temporal.server import Temporal
 from fabrica.cli.agent_options import agent_options
-from fabrica.cli.batch.job import BATCH_KEYS, SKILL_KEYS, BatchAgent
 from fabrica.cli.batch.options import (
     allow_tool_option,
     concurrency_option,
@@ -62,7 +62,7 @@ def command(
     if not fabric_agents:
         refuse(["allow_tools"], "needs --fabric-agent. For other agents, see --tools.")
     require_approvals(spec)
-    allowed = BatchAgent(spec, settings, fabric_agents, allow_tools)
+    allowed = BatchJob(spec, settings, fabric_agents, allow_tools)
     if share_mcp:
         allowed = allowed.sharing_mcp()
     allowed.check_background()

@@ -1,4 +1,4 @@
-"""From the flags of `batch` and `worker` to what answers a row, and to the job that travels between them."""
+"""A batch job: what answers its rows, where they run, and what it tells a Temporal worker."""
 
 import json
 from collections.abc import Awaitable, Mapping, Sequence
@@ -9,13 +9,16 @@ from typing import Any, Self, TypeVar
 from fabrica.agent.facade import Agent
 from fabrica.app.agents import AgentSpec, build_agent, mcp_toolset
 from fabrica.batch.attempt import Answerer, Prompt
+from fabrica.batch.batch import Executor
 from fabrica.batch.identity import Identity
+from fabrica.batch.local import Abandonment, LocalExecutor
 from fabrica.batch.shared_tools import SharedToolset
 from fabrica.batch.tables.template import InputsTemplate, Template
+from fabrica.batch.temporal.server import Temporal
 from fabrica.core.context import RunContext
-from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.errors import ConfigurationError, FabricaError, InputError
 from fabrica.core.results import RunResult
-from fabrica.models.providers import load_model
+from fabrica.models import providers
 from fabrica.models.quota_guard import QuotaGuard
 from fabrica.system.settings import EFFORTS, VERBOSITIES, Settings
 
@@ -27,13 +30,12 @@ _SETTING_KEYS = ("model", "reasoning_effort", "verbosity")
 SKILL_KEYS = ("skills", "resources", "skill_roots", "skills_on_demand")  # they travel as instructions
 BATCH_KEYS = ("instructions", "output_schema", "max_steps", "max_tokens", "timeout")  # a worker has no say in these
 WORKER_KEYS = [field.name for field in fields(AgentSpec) if field.name not in (*_SPEC_KEYS, *SKILL_KEYS)]
-_HAS_DEFAULT_MODEL = ("codex", "chatgpt")
 
 ResultT = TypeVar("ResultT")
 
 
 @dataclass(frozen=True)
-class BatchAgent:
+class BatchJob:
     """The agent of a batch, or the most that a worker allows one."""
 
     spec: AgentSpec
@@ -67,17 +69,30 @@ class BatchAgent:
         self._check_quota_options()
         return self._fabric_answerer() if self.fabric_agents else self._agent().run
 
+    def executor(self, temporal: Temporal | None, concurrency: int, *, detach: bool, cancel: bool) -> Executor:
+        """Where the rows run: in this process, or on `temporal`."""
+        if not temporal:
+            return Abandonment(concurrency) if cancel else LocalExecutor(self.answerer(), concurrency)
+        if detach:
+            self.check_background()
+        temporal.require_sdk()
+        from fabrica.batch.temporal.client import TemporalExecutor
+
+        if cancel:
+            return TemporalExecutor(temporal, self.payload(), concurrency, "cancel")
+        return TemporalExecutor(temporal, self.payload(), concurrency, "detach" if detach else "attach")
+
     def identity(self) -> Identity:
         """What shapes an answer. Budgets do not: raising one to retry the failed rows keeps the finished ones."""
-        job = self.job()
+        job = self.payload()
         identity = {key: job.get(key) for key in (*_SHAPING_KEYS, *_SETTING_KEYS)}
         identity["provider"] = self.settings.provider
         if self.fabric_agents:
             identity["fabric_agent"] = {key: self._manifest().get(key) for key in ("name", "agents", "tasks")}
         return Identity(identity)
 
-    def job(self) -> dict[str, Any]:
-        """Whatever is not a default. Skills travel as their text, so that a worker needs no copy."""
+    def payload(self) -> dict[str, Any]:
+        """What a worker is told: all that is not a default. Skills travel as text, so that it needs no copy."""
         spec = replace(self.spec, instructions=self._instructions(), tools=tuple(sorted(self.spec.tools)))
         given = spec.to_dict()
         default = AgentSpec().to_dict()
@@ -109,21 +124,15 @@ class BatchAgent:
 
     def check_background(self) -> None:
         """For a worker and a detached batch: the terms of the ChatGPT route ask for consent to unattended use."""
-        if self.settings.provider == "chatgpt":
-            from fabrica.models.chatgpt.terms import require_background_consent
-
-            require_background_consent(self.settings)
-            self._check_quota_options()
+        providers.require_unattended_use(self.settings)
+        self._check_quota_options()
 
     def check(self) -> None:
         """As a worker, fail now: at the first row, it would stop a batch that other workers can serve."""
-        if self.settings.provider == "codex":
-            from fabrica.models.codex.login import Login
-
-            Login(self.settings.codex_auth_file).read()
+        providers.require_login(self.settings)
         for name in self.fabric_agents:
             replace(self, fabric_agents=(name,)).answerer()
-        if self.settings.model or self.settings.provider in _HAS_DEFAULT_MODEL:  # else each batch names the model
+        if not providers.needs_model_name(self.settings):  # else each batch names the model
             self._agent()
 
     def _admitted_spec(self, asked: AgentSpec) -> AgentSpec:
@@ -142,7 +151,7 @@ class BatchAgent:
 
     def _admitted_settings(self, chosen: Mapping[str, Any]) -> Settings:
         own = self.settings
-        if own.provider == "local" and chosen.get("model", own.model) != own.model:
+        if providers.runs_locally(own) and chosen.get("model", own.model) != own.model:
             raise FabricaError("A local model is a file or a download, which only the worker chooses. Drop --model.")
         for key, known in (("reasoning_effort", EFFORTS), ("verbosity", VERBOSITIES)):
             if key in chosen and chosen[key] not in known:
@@ -164,9 +173,10 @@ class BatchAgent:
         return build_agent(self.spec, self.settings, mcp_tools=[self.shared_mcp] if self.shared_mcp else None)
 
     def _check_quota_options(self) -> None:
-        """The ChatGPT route cannot read its quota. Its model says so, and should before any row starts."""
-        if self.settings.provider == "chatgpt" and (self.spec.quota_reserve is not None or self.spec.wait_for_quota):
-            QuotaGuard(self.spec.quota_reserve, wait=self.spec.wait_for_quota).guard(load_model(None, self.settings))
+        """Refuse them before any row starts, if the provider cannot read its quota."""
+        guards_quota = self.spec.quota_reserve is not None or self.spec.wait_for_quota
+        if guards_quota and (refusal := providers.quota_refusal(self.settings)):
+            raise ConfigurationError(refusal)
 
     def _manifest(self) -> Any:
         from fabrica.fabric import find_fabric_agent
