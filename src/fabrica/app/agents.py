@@ -13,6 +13,7 @@ from fabrica.models.providers import load_model
 from fabrica.system.settings import Settings
 
 if TYPE_CHECKING:
+    from fabrica.coding.tools import AskUser
     from fabrica.sessions import Session
     from fabrica.tools.approval import Approvals, Ask
 
@@ -26,7 +27,7 @@ def build_agent(
     ask: "Ask | Approvals | None" = None,
     session: "Session | None" = None,
     model: Model | None = None,
-    extra_tools: Sequence[Tool] = (),
+    ask_user: "AskUser | None" = None,
     mcp_tools: Sequence[Tool] | None = None,
     verbose: bool = False,
 ) -> Agent[Any]:
@@ -34,7 +35,7 @@ def build_agent(
     if mcp_tools is None:
         mcp_tools = [servers] if (servers := mcp_toolset(spec)) else []
     instructions = spec.instructions
-    tools = [*_tools(spec, settings, ask), *mcp_tools, *extra_tools]
+    tools = [*_tools(spec, settings, ask), *mcp_tools]
     if spec.skills or spec.resources or spec.skills_on_demand:
         from fabrica.skills.selection import skill_context
 
@@ -57,6 +58,7 @@ def build_agent(
         spec.workspace,
         instructions=instructions,
         ask=ask,
+        ask_user=ask_user,
         approved=spec.approve,
         add_dirs=spec.add_dirs,
         allow_network=spec.allow_network,

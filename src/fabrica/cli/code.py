@@ -1,14 +1,12 @@
 """`fabrica code`."""
 
-import shlex
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
 
-from fabrica.app.agents import AgentSpec
+from fabrica.app.conversation import new_session_name
+from fabrica.app.spec import AgentSpec
 from fabrica.cli.agent_options import coding_options
 from fabrica.cli.chat.command import converse, has_terminal
 from fabrica.cli.options import model_options
@@ -40,21 +38,6 @@ def command(as_json: bool, session: str | None, settings: Settings, spec: AgentS
         attachments: list[Message] = [*map(ImageMessage, prompt["images"]), *map(FileMessage, prompt["files"])]
         converse(session, spec, settings, prompt["prompt"] or " ".join(prompt["words"]), attachments)
     elif messages:
-        _do_one_turn(messages, spec, settings, session, as_json=as_json)
+        answer(messages, spec, settings, new_session_name(spec) if session is None else session, as_json=as_json)
     else:
         raise click.UsageError('With no terminal, give a prompt. Try: fabrica code "Explain this project"')
-
-
-def _do_one_turn(
-    messages: Sequence[Message], spec: AgentSpec, settings: Settings, name: str | None, *, as_json: bool
-) -> None:
-    from fabrica.cli.chat.changes import summarised
-    from fabrica.cli.chat.chat import new_session_name
-    from fabrica.coding.undo.snapshots import Snapshots
-    from fabrica.sessions import Session
-
-    name = new_session_name("code") if name is None else name
-    snapshots = Snapshots(Session(name).folder, Path(spec.workspace), settings)
-    undo = f"fabrica sessions undo {'-- ' * name.startswith('-')}{shlex.quote(name)}"
-    with summarised(snapshots, f"To take it back: {undo}"):
-        answer(messages, spec, settings, name, as_json=as_json)

@@ -27,8 +27,9 @@ def undo(name: str, overwrite: bool | None, as_json: bool) -> None:
     \b
       fabrica sessions undo fix-tests
     """
-    from fabrica.cli.chat import changes
-    from fabrica.cli.terminal.questions import can_ask
+    from fabrica.app.changes import undo_question, undo_summary
+    from fabrica.cli.terminal.questions import ask_on_terminal, can_ask
+    from fabrica.cli.terminal.render import show_notices
     from fabrica.coding.naming import some_of
     from fabrica.coding.undo.turns import undo_turn
 
@@ -36,7 +37,7 @@ def undo(name: str, overwrite: bool | None, as_json: bool) -> None:
         if overwrite is not None:
             return overwrite
         if can_ask():
-            return changes.confirm_overwrite(paths)
+            return ask_on_terminal(*undo_question(paths))
         cause = f"{some_of(paths)} may hold changes that are not the agent's"
         raise InputError(f"Nothing was undone: {cause}. Add --overwrite or --keep.", code="undo_conflict")
 
@@ -47,6 +48,6 @@ def undo(name: str, overwrite: bool | None, as_json: bool) -> None:
         status = "undo_failed" if undone.error else "success"
         print_json({"status": status, "error": undone.error, "restored": undone.files, "kept": undone.kept})
     else:
-        changes.show_undone(undone)
+        show_notices([undo_summary(undone)])
     if undone.error:
         fail(undone.error)

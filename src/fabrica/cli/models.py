@@ -4,12 +4,10 @@ import asyncio
 
 import click
 
+from fabrica.app.account import listed_models, model_row
 from fabrica.cli.options import json_option, model_options
 from fabrica.cli.output import note, print_json, say_table
-from fabrica.core.ports import Model
-from fabrica.models.catalog import ModelInfo
 from fabrica.models.providers import load_model
-from fabrica.models.remote import RemoteModel
 from fabrica.system.settings import Settings
 
 
@@ -30,28 +28,9 @@ def command(as_json: bool, settings: Settings) -> None:
     listed = asyncio.run(listed_models(model))
     if as_json:
         print_json({"models": [{**info.model_dump(), "selected": info.name == model.name} for info in listed]})
-    else:
-        show_models(listed, model.name)
-
-
-def show_models(listed: list[ModelInfo], selected: str) -> None:
-    say_table(_row(info, selected) for info in listed)
+        return
+    say_table(model_row(info, model.name) for info in listed)
     if any(info.relative_cost for info in listed):
         note("\nCost is an estimate, from OpenAI's credit rates, with gpt-6.2-sol as 1.")
     if not listed:
         note("The provider lists no models.")
-
-
-async def listed_models(model: Model) -> list[ModelInfo]:
-    model.prepare()
-    if isinstance(model, RemoteModel):
-        return await model.account.models()
-    return [ModelInfo(model.name, model.context_window)]
-
-
-def _row(info: ModelInfo, selected: str) -> list[str]:
-    mark = "*" if info.name == selected else " "
-    cost = f"cost ~{info.relative_cost:g}" if info.relative_cost else ""
-    window = f"{info.context_window:,} tokens" if info.context_window else ""
-    efforts = " ".join(f"[{effort}]" if effort == info.default_effort else effort for effort in info.efforts)
-    return [f"{mark} {info.name}", cost, window, efforts]

@@ -1,7 +1,6 @@
 """What commands print, and how they end. Answers go to stdout, everything else to stderr."""
 
 import logging
-import math
 import re
 import signal
 import sys
@@ -12,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from fabrica.app.wording import cached_share
 from fabrica.core.errors import FabricaError
 from fabrica.core.records import to_json
 from fabrica.core.text import printable
@@ -69,17 +69,6 @@ def print_json(value: object) -> None:
 def global_flag(name: str) -> bool:
     """`print_usage`, `print_prices` or `verbose_diagnostics`."""
     return bool(click.get_current_context().meta.get(f"fabrica.{name}"))
-
-
-def cached_share(usage: Usage) -> str:
-    """How much of the input the prompt cache served, which costs a fraction of the rest."""
-    return f"{usage.cached_tokens / (usage.input_tokens or 1):.0%}"
-
-
-def credits_text(credits: float) -> str:
-    """Such as "12.34 credits". A small amount keeps two digits, so that it never shows as nothing."""
-    digits = 2 if credits >= 0.1 or credits <= 0 else 1 - math.floor(math.log10(credits))
-    return f"{credits:,.{digits}f} credits"
 
 
 def report_usage(usage_by_model: Mapping[str, Usage]) -> None:

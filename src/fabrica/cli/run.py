@@ -7,13 +7,14 @@ from typing import Any
 
 import click
 
-from fabrica.app.agents import AgentSpec, build_agent, session_for
+from fabrica.app.conversation import Conversation, User
+from fabrica.app.spec import AgentSpec
 from fabrica.cli.agent_options import conversation_options
 from fabrica.cli.options import json_option, model_options, stack
 from fabrica.cli.output import global_flag
 from fabrica.cli.piped import piped_text
-from fabrica.cli.terminal.questions import terminal_approvals
-from fabrica.cli.terminal.render import finish, show_run
+from fabrica.cli.terminal.questions import can_ask, decide
+from fabrica.cli.terminal.render import finish, sessions_command, show_notices, show_updates
 from fabrica.core.messages import FileMessage, ImageMessage, Message, TextMessage
 from fabrica.system.settings import Settings
 
@@ -66,13 +67,12 @@ def answer(
     as_json: bool,
 ) -> None:
     """Run one turn, show it, and end with its exit status. With no messages, resume the session."""
-    agent = build_agent(
-        spec,
-        settings,
-        ask=terminal_approvals(),
-        session=None if session is None else session_for(session, spec, settings),
-        verbose=global_flag("verbose_diagnostics"),
-    )
+    user = User(approve=decide if can_ask() else None)
+    conversation = Conversation(spec, settings, session, user, verbose=global_flag("verbose_diagnostics"))
     live = not as_json and spec.output_schema is None and sys.stdout.isatty()
-    result = asyncio.run(show_run(agent.run_stream(messages), live=live))
-    finish(result, as_json=as_json, shown=live, session=session)
+    try:
+        result = asyncio.run(show_updates(conversation.turn(messages), live=live))
+        assert result
+        finish(result, as_json=as_json, shown=live, session=session)
+    finally:
+        show_notices(conversation.report(f"To take it back: {sessions_command('undo', session or '')}"))

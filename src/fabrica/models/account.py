@@ -50,6 +50,10 @@ class Account(ABC):
         """How much of the subscription is used. None if the provider does not say."""
         return None
 
+    def plan_notice(self) -> str | None:
+        """What the provider's terms have an app show while it uses this account, in place of a quota."""
+        return None
+
     async def with_defaults(self, request: ModelRequest, model: str) -> ModelRequest:
         """`request`, with what this provider would have a client send where the user has chosen nothing."""
         return request

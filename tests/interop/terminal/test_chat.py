@@ -6,7 +6,7 @@ import pytest
 
 from fabrica.sessions import Session
 from fabrica.testing import Fault, Reply
-from tests.support import FABRICA, wait_until
+from tests.support import FABRICA
 from tests.support.terminal import Terminal
 
 # Set the title and the clipboard, clear the screen, leave it, hide the cursor, move it, colour, ring, overwrite.
@@ -151,7 +151,7 @@ def test_an_answer_taller_than_the_screen_is_printed_once_through_resizes():
     program = """
 import asyncio
 from fabrica import Agent, AssistantMessage
-from fabrica.cli.terminal.render import show_run
+from fabrica.cli.terminal.render import show_updates
 from fabrica.core.ports import Model, ModelResponse, TextDelta
 
 class Slow(Model):
@@ -166,7 +166,7 @@ class Slow(Model):
             await asyncio.sleep(0.03)
         yield ModelResponse((AssistantMessage("".join(lines)),), self.name)
 
-asyncio.run(show_run(Agent(model=Slow()).run_stream("Go"), live=True))
+asyncio.run(show_updates(Agent(model=Slow()).run_stream("Go"), live=True))
 """
     with Terminal([sys.executable, "-c", program], columns=100, rows=20) as terminal:
         for mark, columns in [("<20>", 60), ("<50>", 120), ("<85>", 70)]:
@@ -184,18 +184,13 @@ def test_resuming_a_finished_session_shows_its_answer(cli, backend):
         assert "The answer." in terminal.wait_for("[exit 0]")
 
 
-def test_it_connects_while_the_user_types_and_the_way_back_keeps_the_provider_and_the_workspace(backend):
+def test_the_way_back_keeps_the_provider_and_the_workspace(backend):
     Path("sub").mkdir()
     backend.script("Hello.")
     flags = ["--session", "s", "--provider", "chat", "--model", "m", "--base-url", backend.openai_url]
     flags += ["--tools", "read", "--workspace", str(Path("sub").absolute())]
     with chat(*flags, columns=400) as terminal:
-        terminal.wait_for_prompt()
-        terminal.type("Hi")
-        wait_until(lambda: backend.connections)
-        terminal.press("Enter")
-        terminal.wait_for("Hello.")
-        assert backend.connections == 1
+        terminal.say("Hi", until="Hello.")
         assert f"fabrica chat {' '.join(flags)}\n" in terminal.say("/exit", until="[exit 0]")
 
 

@@ -15,6 +15,9 @@ from prompt_toolkit.styles import Style
 from fabrica.core.text import printable
 
 KEYS = {
+    "/exit": "Leave.",
+    "!COMMAND": "Run a command yourself. The model sees its output.",
+    "@PATH": "In a message: attach that file of the workspace.",
     "Enter": "Send.",
     "Alt-Enter, Ctrl-J": "Start a new line. So does \\ before Enter.",
     "Tab": "Complete a command or an @path.",

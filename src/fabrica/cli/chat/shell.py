@@ -14,8 +14,6 @@ from fabrica.system.process import run_process_async
 from fabrica.system.secrets import mask_secrets
 from fabrica.system.settings import Settings
 
-COMMAND_TAG = "<user_command>"
-
 
 async def run_users_command(command: str, workspace: Path, settings: Settings) -> TextMessage:
     """Show its output as it comes, and return what the model is told."""
@@ -48,4 +46,4 @@ async def run_users_command(command: str, workspace: Path, settings: Settings) -
         print(flush=True)
     aside(f"  └ {ending}; the model sees this next", style)
     lines = ["The user ran:", f"$ {mask_secrets(command)[0]}", output.text(), f"[{ending}]"]
-    return TextMessage("\n".join([COMMAND_TAG, *filter(None, lines), "</user_command>"]))
+    return TextMessage("\n".join(["<user_command>", *filter(None, lines), "</user_command>"]))

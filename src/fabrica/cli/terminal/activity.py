@@ -3,8 +3,9 @@
 import re
 import sys
 
+from fabrica.app.wording import counted
 from fabrica.cli.output import global_flag
-from fabrica.cli.terminal.lines import aside, counted, diff_lines, fitted
+from fabrica.cli.terminal.lines import aside, diff_lines, fitted
 from fabrica.cli.terminal.live import LiveView
 from fabrica.core.events import Event, ProgressEvent, ReasoningEvent, RetryEvent, ToolEvent, ToolExecutionResult
 from fabrica.core.notices import retry_notice

@@ -51,7 +51,3 @@ def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
         else:
             remaining -= 2
             yield line, ""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

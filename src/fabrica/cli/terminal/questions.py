@@ -11,7 +11,7 @@ from fabrica.cli.terminal.lines import aside, diff_lines
 from fabrica.cli.terminal.live import paused_view
 from fabrica.cli.terminal.screen import styled
 from fabrica.core.text import revealed
-from fabrica.tools.approval import Answer, Approvals, Question
+from fabrica.tools.approval import Answer, Question
 
 _YES = ("y", "yes")
 _ALWAYS = ("a", "always")
@@ -25,11 +25,6 @@ def can_ask() -> bool:
     except OSError:
         return False
     return sys.stderr.isatty()
-
-
-def terminal_approvals() -> Approvals | None:
-    """Approvals that are asked on the terminal. None if there is none."""
-    return Approvals(decide) if can_ask() else None
 
 
 def decide(question: Question) -> Answer:

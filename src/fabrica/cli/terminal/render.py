@@ -1,45 +1,63 @@
 """Showing a run: its activity on stderr, its answer on stdout."""
 
 import shlex
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Iterable
 from contextlib import aclosing
 from typing import Any
 
-from fabrica.cli.output import fail, note, print_json, report_usage, say
+from fabrica.app.updates import Diff, Notice, Table, Updates, Working
+from fabrica.app.wording import abridged
+from fabrica.cli.output import fail, note, print_json, report_usage, say, say_table
 from fabrica.cli.terminal.activity import Activity, shows_activity
-from fabrica.cli.terminal.lines import aside
+from fabrica.cli.terminal.lines import aside, diff_lines
 from fabrica.cli.terminal.live import LiveView
-from fabrica.core.events import Event, result_of
+from fabrica.cli.terminal.screen import styled
+from fabrica.core.events import TextDeltaEvent, result_of
 from fabrica.core.messages import Message, ToolCallResult
 from fabrica.core.results import RunResult
+from fabrica.core.text import revealed
 
 
-async def show_run(
-    events: AsyncGenerator[Event, None],
-    *,
-    live: bool,
-    observe: Callable[[Event], None] | None = None,
-    stop_key: str = "Ctrl-C",
-) -> RunResult[Any]:
-    """Consume a run. If `live`, its text is drawn on stdout as Markdown while it arrives."""
+async def show_updates(updates: Updates, *, live: bool, stop_key: str = "Ctrl-C") -> RunResult[Any] | None:
+    """Draw the updates, and return the result of the run among them. If `live`, text is drawn while it arrives."""
+    result = None
     streamed = False
     with LiveView(enabled=live, stop_key=stop_key) as view:
         activity = Activity(view)
-        view.wait()
-        async with aclosing(events):
-            async for event in events:
-                if event.event_type != "text_delta":
-                    if observe:
-                        observe(event)
-                    activity.show(event)
-                elif live:
-                    view.add_text(event.text, after_gap=activity.has_used_tools)
+        async with aclosing(updates):
+            async for update in updates:
+                if isinstance(update, TextDeltaEvent):
                     streamed = True
-        result = result_of(event)
-        assert result
-        if live and not streamed and result.output_text:  # a session that had already finished
+                    if live:
+                        view.add_text(update.text, after_gap=activity.has_used_tools)
+                elif isinstance(update, Working):
+                    view.wait(update.label)
+                elif isinstance(update, Notice | Table | Diff):
+                    view.pause()
+                    show_notices([update])
+                else:
+                    activity.show(update)
+                    result = result_of(update)
+        if live and not streamed and result and result.output_text:  # a session that had already finished
             view.add_text(result.output_text)
         return result
+
+
+def show_notices(notices: Iterable[Notice | Table | Diff]) -> None:
+    for notice in notices:
+        if isinstance(notice, Table):
+            say_table(notice.rows)
+        elif isinstance(notice, Diff):
+            for line, style in diff_lines(revealed(notice.patch.replace("\r\n", "\n"))):
+                print(styled(line, style), flush=True)
+        elif notice.tone == "answer":
+            say(notice.text)
+        elif notice.tone == "heading":
+            aside(f"\n{notice.text}", "bold", wrap=False)
+            for item in abridged(notice.items):
+                aside(f"  {item}", wrap=False)
+        else:
+            aside(notice.text, "yellow" if notice.tone == "warning" else "dim", wrap=notice.tone != "copyable")
 
 
 def show_sources(result: RunResult[Any]) -> None:
@@ -81,7 +99,11 @@ def finish(result: RunResult[Any], *, as_json: bool, shown: bool = False, sessio
         return
     if session is None or not result.steps:  # before its first step, a run may have stored nothing
         fail(str(result.error))
-    fail(f"{result.error} To go on: fabrica sessions resume {'-- ' * session.startswith('-')}{shlex.quote(session)}")
+    fail(f"{result.error} To go on: {sessions_command('resume', session)}")
+
+
+def sessions_command(action: str, session: str) -> str:
+    return f"fabrica sessions {action} {'-- ' * session.startswith('-')}{shlex.quote(session)}"
 
 
 def _sources(result: RunResult[Any]) -> list[dict[str, str]]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fabrica.core.errors import ModelError
 from fabrica.models.chatgpt.login import ChatGPTLogin
-from fabrica.models.chatgpt.terms import MANAGE_USAGE
+from fabrica.models.chatgpt.terms import MANAGE_USAGE, plan_in_use
 from fabrica.models.failures import with_advice
 from fabrica.models.subscription import SubscriptionAccount
 from fabrica.system.settings import Settings
@@ -32,6 +32,10 @@ class ChatGPTAccount(SubscriptionAccount):
     async def renew(self, refused_headers: Mapping[str, str]) -> bool:
         await self._login.renew(refused_headers["authorization"].removeprefix("Bearer "))
         return True
+
+    def plan_notice(self) -> str:
+        sign_in, _ = self._login.read()
+        return f"{plan_in_use(sign_in)}\n{MANAGE_USAGE}"
 
     def explain(self, error: ModelError) -> ModelError:
         if advice := _ADVICE.get(error.code):

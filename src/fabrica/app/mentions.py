@@ -14,7 +14,6 @@ from fabrica.core.tools import FilePart, ImagePart, RegisteredTool, ToolOutput
 from fabrica.system.settings import Settings
 from fabrica.tools.files.spelling import as_stored, composed
 
-FILE_TAG = "<attached"
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|(\S+))')
 _PUNCTUATION = ".,;:!?)'`"
 
@@ -44,7 +43,7 @@ class Mentions:
                 return ImageMessage(part.image_url, path)
             if isinstance(part, FilePart):
                 return FileMessage(part.file_url, filename=part.filename)
-        return TextMessage(f"{FILE_TAG} path={path!r}>\n{output.as_text()}\n</attached>")
+        return TextMessage(f"<attached path={path!r}>\n{output.as_text()}\n</attached>")
 
     def completions(self, typed: str) -> list[str]:
         """The paths that start with `typed`. If there are none, the files at any depth whose names do."""

@@ -1,0 +1,163 @@
+"""A conversation's commands: the lines that start with a slash.
+
+To add one, write an async generator of updates, and give it a row in a table at the end of this file.
+"""
+
+import os
+import shlex
+from contextlib import suppress
+
+from fabrica.app.account import listed_models, model_row, plan_notice, quota_text
+from fabrica.app.changes import undo_question, undo_summary
+from fabrica.app.conversation import Command, Conversation, new_session_name
+from fabrica.app.spec import CODING_SETS, AgentSpec
+from fabrica.app.updates import Diff, Notice, Table, Updates, Working
+from fabrica.app.wording import cached_share, counted
+from fabrica.coding.undo import diffs
+from fabrica.coding.undo.changes import combined
+from fabrica.coding.undo.turns import undo_turn
+from fabrica.core.errors import FabricaError, InputError, ModelError
+from fabrica.models.catalog import ModelInfo
+from fabrica.models.remote import RemoteModel
+from fabrica.sessions.store import Store
+from fabrica.system.settings import EFFORTS
+
+
+def commands_for(spec: AgentSpec) -> dict[str, Command]:
+    return _COMMANDS | _CODING_COMMANDS if spec.coding else dict(_COMMANDS)
+
+
+def way_back(conversation: Conversation) -> list[Notice]:
+    """The command that returns to this session, if anything was stored in it."""
+    with Store() as store:
+        if not store.has(conversation.session.name):
+            return []
+    # Without these flags, the conversation would go to another provider, or the tools reach another folder.
+    spec = conversation.spec
+    settings = conversation.settings
+    route = {"--provider": settings.provider, "--model": settings.model, "--base-url": settings.shown_base_url}
+    flags = {
+        "--session": conversation.name,
+        **{flag: value for flag, value in route.items() if flag in settings.sources.values()},
+        "--tools": ",".join(name for name in spec.tools if not (spec.coding and name in CODING_SETS)),
+        "--workspace": None if spec.workspace == os.getcwd() else spec.workspace,
+        "--mcp-config": spec.mcp_config,
+    }
+    words = [word for flag, value in flags.items() if value for word in (flag, value)]
+    words += [word for folder in spec.add_dirs for word in ("--add-dir", folder)]
+    words += [word for tool in spec.mcp_tools for word in ("--mcp-tool", tool)]
+    return [Notice(f"To come back: fabrica {'code' if spec.coding else 'chat'} {shlex.join(words)}", "copyable")]
+
+
+async def _help(conversation: Conversation, _: str) -> Updates:
+    yield Table([(f"{name} {each.argument}", each.effect) for name, each in conversation.commands.items()])
+
+
+async def _model(conversation: Conversation, name: str) -> Updates:
+    model = conversation.model
+    if not name:
+        yield Table([model_row(info, model.name) for info in await listed_models(model)])
+        return
+    names = list(await _catalogue(conversation))
+    if names and name not in names:
+        raise InputError(f"There is no model {name}. Choose one of: {', '.join(names)}.")
+    conversation.change_setting("model", name)
+    yield Notice(f"The model is now {name}.")
+
+
+async def _effort(conversation: Conversation, level: str) -> Updates:
+    name = conversation.model.name
+    info = (await _catalogue(conversation)).get(name) or ModelInfo(name)
+    levels = info.efforts or EFFORTS
+    if not level:
+        current = conversation.settings.reasoning_effort or info.default_effort or "the model's default"
+        yield Notice(f"The effort is {current}. The levels are: {', '.join(levels)}.", "answer")
+    elif level.lower() in levels:
+        conversation.change_setting("reasoning_effort", level.lower())
+        yield Notice(f"The effort is now {level.lower()}.")
+    else:
+        raise InputError(f"{name} has no effort {level}. Choose one of: {', '.join(levels)}.")
+
+
+async def _catalogue(conversation: Conversation) -> dict[str, ModelInfo]:
+    """The provider's models by name. With no list to check against, the next turn will tell."""
+    if isinstance(conversation.model, RemoteModel):
+        with suppress(ModelError):
+            return {info.name: info for info in await listed_models(conversation.model)}
+    return {}
+
+
+async def _usage(conversation: Conversation, _: str) -> Updates:
+    total = conversation.usage.total
+    model = conversation.model
+    yield Notice(
+        f"This chat: {total.input_tokens:,} input tokens ({total.cached_tokens:,} cached, {cached_share(total)}), "
+        f"{total.output_tokens:,} output tokens, {counted(total.requests, 'request')}",
+        "answer",
+    )
+    if conversation.context_tokens:
+        yield Notice(f"Context: {conversation.context_tokens:,} of {model.context_window:,} tokens", "answer")
+    if plan := plan_notice(model):
+        yield Notice(plan, "answer")
+    elif quota := await model.quota():
+        conversation.quota = quota
+        yield Notice(quota_text(quota), "answer")
+
+
+async def _compact(conversation: Conversation, _: str) -> Updates:
+    yield Working("Summarising")
+    compaction = await conversation.agent.compact()
+    conversation.usage.add_all(compaction.usage_by_model)
+    before = compaction.tokens_before
+    after = compaction.tokens_after
+    if after >= before:
+        yield Notice("The conversation is too short to be made shorter.")
+        return
+    conversation.context_tokens = max(after, conversation.context_tokens - (before - after))
+    yield Notice(f"The conversation went from about {before:,} to {after:,} tokens.")
+
+
+async def _new(conversation: Conversation, _: str) -> Updates:
+    for notice in way_back(conversation):
+        yield notice
+    conversation.switch_session(new_session_name(conversation.spec))
+    yield Notice(f"New session {conversation.name}.")
+
+
+async def _diff(conversation: Conversation, which: str) -> Updates:
+    if which not in ("", "all"):
+        raise InputError("Type /diff for the latest turn, or /diff all for the whole session.")
+    snapshots = conversation.snapshots
+    turns = list(snapshots.turns().values())
+    changes = combined(change for turn in (turns if which else turns[-1:]) for change in turn)
+    if not changes:
+        yield Notice("No turn has changed a file.")
+    elif patch := diffs.patch(changes, snapshots.contents):
+        yield Diff(patch)
+    else:
+        yield Notice("Only folders or permissions have changed.")
+
+
+async def _undo(conversation: Conversation, _: str) -> Updates:
+    confirm = conversation.user.confirm
+    undone = await undo_turn(
+        conversation.session, lambda paths: bool(confirm and confirm(*undo_question(paths))), conversation.snapshots
+    )
+    yield undo_summary(undone)
+    if undone.error:
+        raise FabricaError(undone.error)
+
+
+_COMMANDS = {
+    "/help": Command(_help, "List the commands."),
+    "/model": Command(_model, "List the models, or switch to one.", "[NAME]"),
+    "/effort": Command(_effort, "Show or set how hard the model thinks.", "[LEVEL]"),
+    "/usage": Command(_usage, "Show this chat's tokens, and the subscription's windows."),
+    "/compact": Command(_compact, "Summarise the older turns, to make room in the context."),
+    "/resume": Command(lambda conversation, _: conversation.turn(), "Go on with a turn that was stopped or failed."),
+    "/new": Command(_new, "Start a new session."),
+}
+_CODING_COMMANDS = {
+    "/diff": Command(_diff, "Show what the latest turn, or every turn, changed.", "[all]"),
+    "/undo": Command(_undo, "Take back the latest turn that changed files."),
+}
