@@ -1,6 +1,5 @@
 """The commit workflow: plan, propose, commit."""
 
-import asyncio
 import logging
 import os
 from dataclasses import dataclass, field, replace
@@ -96,12 +95,8 @@ class CommitWorkflow:
 
     async def propose(self, plan: CommitPlan | None = None, *, progress: "Progress | None" = None) -> CommitProposal:
         """Ask the model for a message. `progress` is called with the calls done and the calls planned."""
-        model = await threads.in_thread(lambda: self._model)
-        connecting = asyncio.create_task(model.connect())  # while git reads the diff
-        try:
-            return await self._propose(plan or await threads.in_thread(self.plan), progress)
-        finally:
-            connecting.cancel()
+        await threads.in_thread(lambda: self._model)  # loading it reads files
+        return await self._propose(plan or await threads.in_thread(self.plan), progress)
 
     def propose_sync(self, plan: CommitPlan | None = None, *, progress: "Progress | None" = None) -> CommitProposal:
         """`propose` for sync code."""

@@ -5,24 +5,18 @@ import logging
 import random
 import re
 from collections.abc import AsyncGenerator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
-from importlib import import_module
 from itertools import count
 from typing import TYPE_CHECKING
 
 from fabrica.core.errors import ConfigurationError, ModelError
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, ModelSettings, Retry
-from fabrica.core.threads import in_thread
 from fabrica.models.account import BASE_HEADERS, Account, Headers
 from fabrica.models.compression import Compression
 from fabrica.models.dialects.base import Dialect, StreamReader
 from fabrica.models.failures import ParameterError, http_failure, with_advice
 from fabrica.models.quota import quota_from_headers
 from fabrica.models.rates import RATES
-from fabrica.system.routes import parse_url, tls_context
 from fabrica.system.settings import Settings
 
 if TYPE_CHECKING:
@@ -106,16 +100,6 @@ class RemoteModel(Model):
     def prepare(self) -> None:
         self.account.timeout = min(Account.timeout, self.idle_timeout)
 
-    async def connect(self) -> None:
-        """Open the connection that this loop's next request will take. Nothing is sent, and nothing is raised."""
-        with suppress(Exception):  # the first request will report it
-            self.prepare()
-            url = self.account.url(self.path)
-            await in_thread(_load_http, parse_url(url).scheme)
-            from fabrica.system import http
-
-            await http.connect(url)
-
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         self.prepare()
         request = self._with_own_settings(request)
@@ -160,7 +144,6 @@ class RemoteModel(Model):
 
     async def _send(self, attempt: _Attempt) -> "Reply":
         url = self.account.url(self.path)
-        _load_http(parse_url(url).scheme)
         from fabrica.system import http
 
         attempt.headers = await self.account.headers(attempt.request.conversation_id)
@@ -211,15 +194,6 @@ def checked_settings(given: ModelSettings) -> ModelSettings:
     if unknown := given.keys() - known:
         raise TypeError(f"A model takes no argument {min(unknown)!r}. Its settings are: {', '.join(known)}.")
     return given
-
-
-@cache
-def _load_http(scheme: str) -> None:
-    """Import aiohttp while OpenSSL, which needs no GIL for it, reads the CA bundle."""
-    with ThreadPoolExecutor(1) as pool:
-        if scheme == "https":
-            pool.submit(tls_context)  # if it fails, it fails again for the request
-        import_module("fabrica.system.http")
 
 
 async def _first_chunk(reply: "Reply") -> bytes:

@@ -1,6 +1,5 @@
 """The review: plan, ask, check."""
 
-import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -52,12 +51,8 @@ async def review(
     """
     options = options or ReviewOptions()
     settings, model = await threads.in_thread(_load, options, model, cwd, settings)
-    connecting = asyncio.create_task(model.connect())  # while git reads the diff
-    try:
-        plan = await threads.in_thread(_plan, options, model, cwd, settings)
-        return await _carry_out(plan, model, options.reasoning_effort or settings.reasoning_effort, progress)
-    finally:
-        connecting.cancel()
+    plan = await threads.in_thread(_plan, options, model, cwd, settings)
+    return await _carry_out(plan, model, options.reasoning_effort or settings.reasoning_effort, progress)
 
 
 def review_sync(

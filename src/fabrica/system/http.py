@@ -8,19 +8,16 @@ import io
 import resource
 import ssl
 import weakref
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
-from typing import NoReturn, Self
+from typing import Self
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from fabrica.core.errors import ConfigurationError, ModelError
-from fabrica.system.lazy_authorities import authorities_deferred
 from fabrica.system.routes import Address, check_open_files, parse_url, proxy_for, tls_context
-
-with authorities_deferred():
-    import aiohttp
-    from aiohttp.http import HttpProcessingError
-    from yarl import URL
 
 _CONNECT_SECONDS = 30.0
 _KEEP_ALIVE_SECONDS = 60.0
@@ -46,42 +43,12 @@ async def request(
         raise ConfigurationError("A key or token holds a line break or non-ASCII text. Copy it again.")
     address = parse_url(url)
     route = _Route(await _pool(), address, proxy_for(address), idle_timeout)
-    if connecting := route.pool.connecting.get(address):
-        await asyncio.wait([connecting])  # its connection is further along than a new one
     await route.pool.slots.acquire()
     try:
         return Reply(await route.send(method, headers, body, resend and address in route.pool.answered), route)
     except BaseException:
         route.pool.slots.release()
         raise
-
-
-async def connect(url: str) -> None:
-    """Open a connection for the next request to take, unless one is idle. Nothing is sent on it, and nothing raised."""
-    address = parse_url(url)
-    route = _Route(await _pool(), address, proxy_for(address), _CONNECT_SECONDS)
-    if address in route.pool.connecting:
-        return
-    connecting = route.pool.connecting[address] = asyncio.get_running_loop().create_future()
-    try:
-        with suppress(_Connected, ModelError):
-            await route.send("GET", {}, b"", resend=False, middlewares=[_only_connect])
-    finally:
-        route.pool.answered.add(address)
-        del route.pool.connecting[address]
-        connecting.set_result(None)
-
-
-class _Connected(BaseException):  # not an Exception, so that nothing on its way takes it for a failure
-    pass
-
-
-async def _only_connect(request: aiohttp.ClientRequest, _send: object) -> NoReturn:
-    """As a middleware it gets the very request that the pool would file the connection under."""
-    assert request.session.connector
-    connection = await request.session.connector.connect(request, [], aiohttp.ClientTimeout(connect=_CONNECT_SECONDS))
-    connection.release()
-    raise _Connected
 
 
 class Reply:
@@ -133,14 +100,7 @@ class _Route:
     proxy: Address | None
     idle_timeout: float
 
-    async def send(
-        self,
-        method: str,
-        headers: Mapping[str, str],
-        body: bytes,
-        resend: bool,
-        middlewares: Sequence[aiohttp.ClientMiddlewareType] = (),
-    ) -> aiohttp.ClientResponse:
+    async def send(self, method: str, headers: Mapping[str, str], body: bytes, resend: bool) -> aiohttp.ClientResponse:
         socks = self.proxy if self.proxy and self.proxy.scheme.startswith("socks") else None
         is_secure = "https" in (self.address.scheme, self.proxy and self.proxy.scheme)
         trust = tls_context() if is_secure else True
@@ -154,7 +114,6 @@ class _Route:
                     allow_redirects=False,
                     proxy=self.proxy.url if self.proxy and not socks else None,
                     ssl=trust,
-                    middlewares=middlewares,
                     timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=self.idle_timeout),
                 )
         except Exception as error:
@@ -211,7 +170,6 @@ class _Pool:
         # Further requests wait their turn, which leaves descriptors for logins, sessions and tools.
         self.slots = asyncio.Semaphore(open_files * 3 // 4 if open_files > 0 else 2**20)
         self.answered: set[Address] = set()  # those to which a connection may be idle
-        self.connecting: dict[Address, asyncio.Future[None]] = {}
         self.draining: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
         self.lifetime = self._until_shutdown()
         self._sessions: dict[Address | None, aiohttp.ClientSession] = {}

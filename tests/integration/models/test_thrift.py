@@ -1,6 +1,5 @@
 """What keeps requests cheap: the catalogue's defaults, compression, and a connection that is opened early."""
 
-import asyncio
 import os
 
 import pytest
@@ -9,7 +8,6 @@ from fabrica import Agent
 from fabrica.models import CodexModel, ResponsesModel
 from fabrica.system import paths
 from fabrica.testing import Fault
-from tests.support import wait_until
 
 LONG = "def add(a, b): return a + b\n" * 1000
 
@@ -105,20 +103,3 @@ async def test_a_body_of_megabytes_arrives_whole(backend):
     backend.script(lambda request: str(prompt.encode() in request.body))
     model = ResponsesModel("m", base_url=backend.openai_url, context_window=10**7)
     assert (await Agent(model=model).run(prompt)).output == "True"
-
-
-async def test_an_early_connection_is_the_one_that_the_request_takes(backend):
-    model = CodexModel()
-    await asyncio.gather(model.connect(), model.connect())
-    await asyncio.to_thread(wait_until, lambda: backend.connections)
-    backend.script("ok")
-    await Agent(model=model).run("hi")
-    await model.connect()
-    assert (backend.connections, len(backend.requests)) == (1, 1)
-
-
-async def test_connecting_early_leaves_any_failure_to_the_request():
-    for base_url, status in [(None, "not_logged_in"), ("http://model.test", "configuration_error")]:
-        model = CodexModel(base_url=base_url)
-        await model.connect()
-        assert (await Agent(model=model).run("hi")).status == status

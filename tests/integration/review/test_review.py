@@ -7,10 +7,9 @@ import pytest
 
 from fabrica.core.errors import InputError
 from fabrica.git.changes import shown
-from fabrica.git.repository import Repository
 from fabrica.review import ReviewError, ReviewOptions, SkippedFile, review_sync
 from fabrica.testing import Fault, Reply, ScriptedModel
-from tests.support import code_blocks, run_examples, wait_until
+from tests.support import code_blocks, run_examples
 from tests.support.git import ODD_NAMES, TOKEN, Repo, lines, prompts
 from tests.support.reviews import AFTER, answer, claim, shown_lines, wrong_lines
 
@@ -167,16 +166,6 @@ def test_a_path_that_the_user_exempts_is_not_masked(repo, cli, backend, monkeypa
     backend.script(answer(claim(path="fixtures/key.py", quote=TOKEN), claim(path="key.py", quote=TOKEN)))
     document = reviewed(cli)
     assert (document["masked"], document["dropped"], prompts(backend)[0].count(TOKEN)) == (["key.py"], 1, 1)
-
-
-def test_the_connection_is_opened_while_git_reads(repo, backend, monkeypatch):
-    def open_once_connected(*arguments):
-        wait_until(lambda: backend.connections)
-        return open_repository(*arguments)
-
-    open_repository = Repository.open
-    monkeypatch.setattr(Repository, "open", open_once_connected)
-    assert review_sync().findings
 
 
 def test_what_was_not_reviewed_is_said_in_every_format(repo, cli):

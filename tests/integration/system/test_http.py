@@ -16,7 +16,7 @@ from fabrica.models import CodexModel, ModelRequest, ResponsesModel
 from fabrica.system import http
 from fabrica.system.routes import authorities_pem, parse_url, proxy_for, tls_context
 from fabrica.testing import Fault, LoopbackBackend, Reply
-from tests.support import program, wait_until
+from tests.support import program
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi"
 
@@ -144,10 +144,7 @@ async def test_https_goes_through_an_http_proxy(secure, tmp_path, monkeypatch, h
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         model = CodexModel(base_url="https://model.test/backend-api")
         agent = Agent(model=model)
-        early = asyncio.create_task(model.connect())
-        await asyncio.to_thread(wait_until, lambda: heads)
         assert [(await agent.run("hi")).output for _ in range(2)] == ["secure"] * 2
-        await early
     [head] = heads
     assert (
         head.startswith(b"CONNECT model.test:443 ") and base64.b64encode(b"me:p@ss") in head and b"Bearer" not in head
@@ -310,17 +307,3 @@ if os.fork():
 print(agent.run_sync("hi").output)
 """)
     assert [line for line in output.splitlines() if "fork()" not in line] == ["ok", "ok"]
-
-
-def test_a_program_that_uses_aiohttp_itself_still_verifies_as_before(secure, tmp_path, monkeypatch):
-    source = f"""
-import ssl, fabrica.system.http, aiohttp
-async def main():
-    async with aiohttp.ClientSession() as session:
-        print((await session.get("{secure.openai_url}/models")).status)
-assert type(ssl.create_default_context()) is ssl.SSLContext
-asyncio.run(main())
-"""
-    assert "certificate verify failed" in run_program(source)
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    assert run_program(source) == "200\n"
