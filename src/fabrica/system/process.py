@@ -44,24 +44,26 @@ def run_process(
     *,
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
-    stdin: bytes = b"",
+    stdin: bytes | int = b"",
     timeout: float | None = None,
     max_output: int = 2**20,
     on_stdout: Callable[[bytes], bool] | None = None,
     pass_fds: Sequence[int] = (),
     watch: Callable[[int], bool] | None = None,
+    on_stderr: Callable[[bytes], bool] | None = None,
 ) -> ProcessResult:
     """Run `command` in a process group of its own, and kill that group however the call ends.
 
-    Output past `max_output` bytes a stream is read and dropped. `on_stdout` takes stdout piece by piece instead, and
-    ends the process by returning False. So does `watch`, which gets the process's id many times a second. A program
-    that cannot be started raises `OSError`.
+    `stdin` is the input, or a descriptor to read it from. Output past `max_output` bytes a stream is read and dropped.
+    `on_stdout` and `on_stderr` take a stream piece by piece instead, and end the process by returning False. So does
+    `watch`, which gets the process's id many times a second. A program that cannot be started raises `OSError`.
     """
+    source = subprocess.PIPE if stdin else subprocess.DEVNULL
     with subprocess.Popen(
         command,
         cwd=cwd,
         env=child_environment() if env is None else env,
-        stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+        stdin=stdin if isinstance(stdin, int) else source,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         bufsize=0,
@@ -73,7 +75,7 @@ def run_process(
             if process.stdin:
                 threading.Thread(target=_feed, args=(process.stdin, stdin), daemon=True).start()
             deadline = math.inf if timeout is None else time.monotonic() + timeout
-            timed_out = _pump(process, on_stdout or stdout.take, stderr.take, deadline, watch)
+            timed_out = _pump(process, on_stdout or stdout.take, on_stderr or stderr.take, deadline, watch)
         finally:
             kill_group(process.pid)
     return ProcessResult(process.returncode, bytes(stdout.data), bytes(stderr.data), stdout.cut, stderr.cut, timed_out)

@@ -48,6 +48,9 @@ class Settings:
     tool_import_allowlist: tuple[str, ...] = ()  # modules that a manifest may import; from the environment only
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # key -> where it was set
     rates: Mapping[str, Rate] = field(default_factory=dict, hash=False)  # by model, over the built-in table
+    sandbox_paths: tuple[str, ...] = ()  # more files and folders that commands may read
+    sandbox_variables: tuple[str, ...] = ()  # more of the environment that commands get
+    no_sandbox: bool = False  # run commands unconfined, on a machine that is itself thrown away
 
     @property
     def shown_base_url(self) -> str | None:
@@ -160,6 +163,24 @@ def _absolute_path(value: object) -> str:
     return path
 
 
+def _absolute_paths(value: object) -> tuple[str, ...]:
+    entries = value.split(os.pathsep) if isinstance(value, str) else value
+    if not isinstance(entries, list):
+        raise ValueError('a list of paths, such as ["~/sdk"]')
+    return tuple(_absolute_path(entry) for entry in entries if entry != "")
+
+
+def _variable_names(value: object) -> tuple[str, ...]:
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(names, list) or not all(isinstance(name, str) and name.isidentifier() for name in names):
+        raise ValueError('a list of names of variables, such as ["DATABASE_URL"]')
+    return tuple(names)
+
+
+def _switch(value: object) -> bool:
+    return _one_of(("true", "false", "1", "0"))(value) in ("true", "1")
+
+
 def _url(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"(?i)https?://[^\s/@]+(/\S*)?", value.strip()):
         raise ValueError("an http:// or https:// URL with no password in it")
@@ -229,5 +250,8 @@ KEYS: dict[str, Callable[[object], object]] = {
     "mcp_config": _absolute_path,
     "command_memory_mb": _number(int, 0),
     "command_processes": _number(int, 0),
+    "sandbox_paths": _absolute_paths,
+    "sandbox_variables": _variable_names,
+    "no_sandbox": _switch,
     "rates": _rates,
 }
