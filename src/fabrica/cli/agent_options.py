@@ -1,10 +1,10 @@
 """The flags that describe an agent, shared by `run`, `chat`, `code` and `batch`."""
 
-import json
 import os
 from collections.abc import Collection
 from dataclasses import fields, replace
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,11 +12,12 @@ import click
 from fabrica.agent.toolsets import TOOL_SETS
 from fabrica.app.spec import CODING_SETS, AgentSpec
 from fabrica.cli.options import Command, given_flags, quota_options, skill_root_option, stack
+from fabrica.cli.schemas import read_schema
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.system.files import read_text
 from fabrica.system.settings import Settings
 
-_MAX_SCHEMA_BYTES = 2**20
+_MAX_INSTRUCTIONS_BYTES = 2**20
 
 
 class _Names(click.Choice[str]):
@@ -40,7 +41,12 @@ budget_options = stack(
 )
 _options = stack(
     click.option("--instructions", default="", metavar="TEXT", help="How the agent should behave."),
-    click.option("--output-schema", type=click.Path(dir_okay=False), help="A JSON Schema that the answer must match."),
+    click.option("--instructions-file", type=click.Path(dir_okay=False), help="Read the instructions from this file."),
+    click.option(
+        "--output-schema",
+        metavar="FILE|FIELDS",
+        help='What the answer must match: a JSON Schema, or fields such as "mood: good|bad, score int".',
+    ),
     click.option("--skill", "skills", multiple=True, metavar="ID", help="An Agent Skill to follow. Repeatable."),
     click.option("--resource", "resources", multiple=True, metavar="ID:PATH", help="A skill's text file. Repeatable."),
     skill_root_option,
@@ -111,6 +117,7 @@ def agent_options(command: Command) -> Command:
 
     @wraps(command)
     def with_spec(*arguments: Any, **values: Any) -> Any:
+        _take_instructions_file(values)
         spec = _checked(_take_spec(values))
         return command(*arguments, spec=spec, **values)
 
@@ -124,6 +131,8 @@ def conversation_options(command: Command, *, coding: bool = False) -> Command:
     def with_spec(*arguments: Any, settings: Settings, session: str | None, latest: bool, **values: Any) -> Any:
         if latest and session is not None:
             raise click.UsageError("Give --session or --continue, not both.")
+        _refuse_stray_paths(values)
+        _take_instructions_file(values)
         given = given_flags(values)
         spec = _with_defaults(_take_spec(values), given, settings)
         if latest:
@@ -152,7 +161,7 @@ def _take_spec(values: dict[str, Any]) -> AgentSpec:
         flags[key] = tuple(map(os.path.abspath, flags[key]))
     for key in ("workspace", "mcp_config"):
         flags[key] = flags[key] and os.path.abspath(flags[key])
-    flags["output_schema"] = _read_schema(flags["output_schema"]) if flags["output_schema"] else None
+    flags["output_schema"] = read_schema(flags["output_schema"]) if flags["output_schema"] else None
     if values.pop("trace_content"):
         flags["trace"] = "content"
     return AgentSpec(**flags)
@@ -179,11 +188,33 @@ def _checked(spec: AgentSpec) -> AgentSpec:
     return spec
 
 
-def _read_schema(path: str) -> dict[str, Any]:
-    try:
-        schema = json.loads(read_text(path, max_bytes=_MAX_SCHEMA_BYTES))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
-    if not isinstance(schema, dict):
-        raise InputError(f'{path} must hold a JSON Schema object, such as {{"type": "object", "properties": ...}}.')
-    return schema
+def _take_instructions_file(values: dict[str, Any]) -> None:
+    """Replace `--instructions-file` with `--instructions`, as if its text had been typed."""
+    path = values.pop("instructions_file")
+    if path is None:
+        return
+    if values["instructions"]:
+        raise click.UsageError("Give --instructions or --instructions-file, not both.")
+    values["instructions"] = read_text(path, max_bytes=_MAX_INSTRUCTIONS_BYTES).strip()
+    if not values["instructions"]:
+        raise InputError(f"{path} is empty. Write the instructions in it, or drop --instructions-file.")
+    click.get_current_context().set_parameter_source("instructions", click.core.ParameterSource.COMMANDLINE)
+
+
+def _refuse_stray_paths(values: dict[str, Any]) -> None:
+    """Refuse `--file *.py`: the shell gives the flag one name, and the others would become words of the prompt."""
+    flags = {"--file": "files", "--image": "images", "--add-dir": "add_dirs", "--skill-root": "skill_roots"}
+    for flag, name in flags.items():
+        for path in values.get(name, ()):
+            if stray := next((word for word in values.get("words", ()) if _is_like(word, Path(path))), None):
+                raise click.UsageError(
+                    f"{flag} takes one path, so {stray} would be read as a word of the prompt. Repeat the flag: "
+                    f"{flag} {path} {flag} {stray}. If that word is meant, put the whole prompt in quotes."
+                )
+
+
+def _is_like(word: str, path: Path) -> bool:
+    """Whether one pattern could have matched both. A folder's name is often a plain word, so it must be a sibling."""
+    if path.is_dir():
+        return os.path.isdir(word) and Path(word).parent == path.parent
+    return os.path.isfile(word)

@@ -16,7 +16,9 @@ REPORTING_FLAGS = {
 # A flag means the same in every command, so one table says where it belongs. The rest come first, as "Options".
 _HELP_SECTIONS = {
     "Model": "--provider --model --reasoning-effort --verbosity --base-url",
-    "Instructions and skills": "--instructions --output-schema --skill --resource --skill-root --load-skills-on-demand",
+    "Instructions and skills": (
+        "--instructions --instructions-file --output-schema --skill --resource --skill-root --load-skills-on-demand"
+    ),
     "Tools": "--tools --allow-tool --approve --workspace --add-dir --allow-network --mcp-config --mcp-tool --share-mcp",
     "Budgets": "--max-steps --max-tokens --max-calls --timeout --quota-reserve --wait-for-quota",
     "Reporting": f"--trace --trace-content {' '.join(REPORTING_FLAGS)}",
