@@ -42,7 +42,7 @@ def git(*arguments: str) -> bytes:
 
 
 def prompt_of(request) -> str:
-    return request.json["input"][0]["content"][0]["text"]
+    return request.items[0]["content"][0]["text"]
 
 
 def planted(prompt: str) -> list[tuple[str, int, str]]:
@@ -59,7 +59,7 @@ def reviewer(request):
 def repeated_bytes(requests) -> int:
     """What a prompt cache can reuse: of each request after the first, the start that an earlier one had too."""
     texts = [
-        json.dumps([each.json.get("tools"), each.json["text"], each.json["instructions"], each.json["input"]])
+        json.dumps([each.json.get("tools"), each.json["text"], each.instructions, each.json["input"]])
         for each in requests
     ]
     assert len({each.json["prompt_cache_key"] for each in requests}) <= 1

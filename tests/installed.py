@@ -33,7 +33,7 @@ with tempfile.TemporaryDirectory() as home, LoopbackBackend() as backend:
     draft = {"summary": "A team.", "rationale": "It is new.", "type": "feat", "message": "feat: add a team"}
     backend.script(Reply.json({"evidence": evidence, **draft}))
     assert "feat: add a team" in run("fabrica", "commit-message")
-    assert "Conventional Commit" in backend.requests[-1].json["instructions"]
+    assert "Conventional Commit" in backend.requests[-1].instructions
 
     backend.script(then="team work")
     assert "team work" in run("fabrica", "fabric", "run", "announce", "-i", "a topic")

@@ -284,8 +284,8 @@ class Conformance:
         backend.script(then=play_example)
         assert compose_fabric_agent(find_fabric_agent("announce"), runtime).run_sync({"input": "CHANGES.md"}).succeeded
         assert len({each.headers["session-id"] for each in backend.requests}) == 1
-        assert all(each.json["instructions"].startswith("<knowledge") for each in backend.requests)
-        assert all(each.json["instructions"].count("<knowledge") == 1 for each in backend.requests)
+        assert all(each.instructions.startswith("<knowledge") for each in backend.requests)
+        assert all(each.instructions.count("<knowledge") == 1 for each in backend.requests)
 
     def test_only_the_agent_that_names_web_searches(self, runtime, backend):
         write_team("a: {tools: [web]}\nb: {}\n", "one: {description: A, agent: a}\ntwo: {description: B, agent: b}\n")

@@ -46,7 +46,7 @@ def assert_added(backend):
     first, second = backend.requests[:2]
     assert not backend.refusals
     assert first.headers["session-id"] == second.headers["session-id"]
-    assert "Be exact." in first.json["instructions"] == second.json["instructions"]
+    assert "Be exact." in first.instructions == second.instructions
     known = first.json["input"]
     assert second.json["input"][: len(known)] == known
     added = second.json["input"][len(known) :]

@@ -76,7 +76,7 @@ def draft(message=MESSAGE, change="greets visitors", **fields):
 
 
 def prompts(backend):
-    return [request.json["input"][0]["content"][0]["text"] for request in backend.requests]
+    return [request.items[0]["content"][0]["text"] for request in backend.requests]
 
 
 def fuzz_patch_reader(folder, seeds):

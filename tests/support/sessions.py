@@ -136,6 +136,6 @@ async def long_run(backend, store, steps, *, known_window):
         f"{n:09} " * 1000 for n in called
     ]
     assert any(item["type"] == "compaction" for item in items)
-    assert "Read it all" in json.dumps(backend.requests[-1].json["input"][0])
+    assert "Read it all" in json.dumps(backend.requests[-1].items[0])
     assert backend.refusals == []
     return sizes

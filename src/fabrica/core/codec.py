@@ -29,7 +29,7 @@ _VALUE_TYPES: dict[str, type] = {
     **dict.fromkeys(("type", "text", "role", "image", "file", "filename", "phase", "id", "model", "status"), str),
     **dict.fromkeys(("encrypted_content", "call_id", "tool_name", "raw_arguments", "result_text"), str),
     **dict.fromkeys(("summary", "images", "files", "citations"), list),
-    **dict.fromkeys(("arguments", "data", "action"), dict),
+    **dict.fromkeys(("arguments", "data", "action", "received"), dict),
 }
 _MAY_BE_NULL = {
     "image": ("text",),
@@ -42,6 +42,11 @@ _MAY_BE_NULL = {
 
 def encode_item(item: Item) -> tuple[str, dict[str, Any]]:
     """The item's stored type, and its data."""
+    kind, data = _encode_value(item)
+    return kind, data | _if_any(received=item.memo.get("received"))
+
+
+def _encode_value(item: Item) -> tuple[str, dict[str, Any]]:
     match item:
         case TextMessage():
             return "message", {"text": item.text, "role": item.role}
@@ -77,6 +82,11 @@ def encode_item(item: Item) -> tuple[str, dict[str, Any]]:
 
 def decode_item(kind: str, data: Data) -> Item:
     """Raises `KeyError` if a key is missing. A call may leave out the `arguments` that its raw text holds."""
+    item = _decode_value(kind, data)
+    return item.with_memo(received=data["received"]) if "received" in data else item
+
+
+def _decode_value(kind: str, data: Data) -> Item:
     match kind:
         case "message":
             return TextMessage(data["text"], data["role"])
@@ -117,6 +127,9 @@ def decode_foreign_item(data: Data) -> Item:
             raise TypeError(f"an item's `{key}` has the wrong type")
         if key in ("summary", "images") and not all(isinstance(each, str) for each in data[key]):
             raise TypeError(f"an item's `{key}` must hold text")
+    for fields in data.get("received", {}).values():
+        if not all(isinstance(part, dict) for part in fields.get("content", ())):
+            raise TypeError("an item's `received` has the wrong type")
     if data.get("free_text") and not isinstance(data["arguments"]["input"], str):
         raise TypeError("a free-text call's `input` must be text")
     return decode_item(data["type"], data)
@@ -144,6 +157,7 @@ def encode_usage(usage: Usage) -> dict[str, Any]:
         "reasoning_tokens": usage.reasoning_tokens,
         "requests": usage.requests,
         **estimate,
+        **_if_any(dropped_reasoning=usage.dropped_reasoning),
     }
 
 
@@ -155,6 +169,7 @@ def decode_usage(data: Data) -> Usage:
         data["reasoning_tokens"],
         data["requests"],
         data.get("credits"),
+        data.get("dropped_reasoning", 0),
     )
 
 

@@ -24,13 +24,17 @@ class _Item(Record):
 
     @cached_property
     def memo(self) -> dict[str, Any]:
-        """What else has been noted about this item. It is not part of its value."""
+        """What else has been noted about this item. It is not part of its value, and an edited copy has none.
+
+        Under `received` are the fields that a model's item came with and that its attributes do not hold, such as
+        `status`, by the name of that model. They are stored with it, and sent back to that model alone.
+        """
         return {}
 
     def with_memo(self, **memo: object) -> Self:
-        """An equal item that has this memo."""
+        """An equal item that has these notes too."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), memo=memo)
+        vars(twin).update(vars(self), memo=self.memo | memo)
         return twin
 
 

@@ -23,6 +23,7 @@ class Usage(Record):
     reasoning_tokens: int = 0  # part of the output
     requests: int = 0
     credits: float | None = field(default=None, compare=False)
+    dropped_reasoning: int = 0  # reasoning items that the server left out, because the history before them had changed
 
     @property
     def total_tokens(self) -> int:
@@ -36,6 +37,7 @@ class Usage(Record):
             self.reasoning_tokens + other.reasoning_tokens,
             self.requests + other.requests,
             _credits_of_both(self, other),
+            self.dropped_reasoning + other.dropped_reasoning,
         )
 
     def _dumped_fields(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The codec of a memo: what a framework would forget of a reply, as a string that is tucked into its message.
 
-A framework keeps a reply's text and tool calls. The memo keeps the rest: reasoning, commentary, item ids and their
-order. Users store it with their conversations, so its keys never change.
+A framework keeps a reply's text and tool calls. The memo keeps the rest: reasoning, commentary, item ids, their
+order and their exact form. Users store it with their conversations, so its keys never change.
 """
 
 import hashlib
@@ -42,12 +42,17 @@ def _key(call: ToolCallRequest) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def text_digest(text: str) -> str:
+    """Tells whether the text that a framework gives back is still the one that the model wrote."""
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 def encode_memo(response: ModelResponse) -> str:
     return to_json({"fabrica": VERSION, "items": [_encode(item) for item in response.items]})
 
 
 def decode_memo(memo: str | None) -> list[Item]:
-    """The reply's items, with a blank for each text and call that the framework has.
+    """The reply's items, with a blank for each text and tool name that the framework has.
 
     A reply can be sent without its memo, so one that is damaged, newer or another provider's gives no items.
     """
@@ -62,22 +67,26 @@ def decode_memo(memo: str | None) -> list[Item]:
 
 
 def _encode(item: Item) -> tuple[str, dict[str, Any]]:
+    received = {"received": item.memo.get("received", {})}
     match item:
         case ToolCallRequest():
-            return "call", {"call_id": item.call_id, "id": item.id}
+            return "call", {"call_id": item.call_id, "id": item.id, "arguments": item.raw_arguments, **received}
         case AssistantMessage(phase="commentary"):
-            return "commentary", {"text": item.text, "phase": item.phase, "id": item.id}
+            return "commentary", {"text": item.text, "phase": item.phase, "id": item.id, **received}
         case AssistantMessage():
-            return "text", {"phase": item.phase, "id": item.id}
+            return "text", {"phase": item.phase, "id": item.id, "digest": text_digest(item.text), **received}
     return encode_item(item)
 
 
 def _decode(kind: str, data: Data) -> Item | None:
+    received = data.get("received", {})
     match kind:
         case "call":
-            return ToolCallRequest(data["call_id"], "", id=data["id"])
+            call = ToolCallRequest.from_json(data["call_id"], "", data.get("arguments") or "", data["id"])
+            return call.with_memo(received=received)
         case "commentary" | "text":
-            return AssistantMessage(data["text"] if kind == "commentary" else "", data["phase"], data["id"])
+            message = AssistantMessage(data["text"] if kind == "commentary" else "", data["phase"], data["id"])
+            return message.with_memo(received=received, digest=data.get("digest"))
         case "reasoning" | "web_search" | "opaque":
             return decode_item(kind, data)
     return None

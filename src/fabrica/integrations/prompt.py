@@ -20,7 +20,7 @@ from fabrica.core.messages import (
 )
 from fabrica.core.ports import ModelRequest, ModelSettings
 from fabrica.core.tools import FilePart, ToolDefinition, WebSearch
-from fabrica.integrations.memo import decode_memo
+from fabrica.integrations.memo import decode_memo, text_digest
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class File:
 
 
 Content = Iterable[str | Image | File]
+_MIN_CACHED_CHARS = 4096  # about 1,024 tokens
 # What frameworks and the OpenAI API call the settings, where that is not their own name.
 _SETTING_NAMES = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"}
 
@@ -82,11 +83,11 @@ class Prompt:
         for item in decode_memo(memo):
             if isinstance(item, ToolCallRequest):
                 if item.call_id in waiting:
-                    items.append(replace(waiting.pop(item.call_id), id=item.id))
+                    items.append(_restored_call(waiting.pop(item.call_id), item))
             elif not isinstance(item, AssistantMessage) or item.phase == "commentary":
                 items.append(item)
             elif text:
-                items.append(replace(item, text=text))
+                items.append(_restored_text(text, item))
                 text = ""
         items += [*([AssistantMessage(text)] if text else []), *waiting.values()]
         while items and isinstance(items[-1], Reasoning):  # a backend refuses reasoning that leads to nothing
@@ -107,9 +108,6 @@ class Prompt:
     def request(self, strict_schema: Mapping[str, Any] | None) -> ModelRequest:
         instructions = "\n\n".join(self.instructions)
         items = tuple(self.items) or (TextMessage(instructions),)
-        # From how the conversation opens, so that it is the same at every step and in every process.
-        opening = json.dumps([instructions, getattr(items[0], "text", None)])
-        conversation_id = str(uuid.uuid5(uuid.NAMESPACE_OID, opening))
         return ModelRequest(
             instructions,
             items,
@@ -117,10 +115,31 @@ class Prompt:
             self.tool_choice,
             strict_schema,
             self.effort,
-            conversation_id,
+            _cache_key(instructions, items[0]),
             self.web_search,
             self.settings,
         )
+
+
+def _cache_key(instructions: str, first_item: Item) -> str:
+    """Derive the key from how the conversation opens, so that it is the same at every step and in every process.
+
+    Conversations share it if their instructions alone are long enough to be cached.
+    """
+    opening = None if len(instructions) >= _MIN_CACHED_CHARS else getattr(first_item, "text", None)
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([instructions, opening])))
+
+
+def _restored_call(call: ToolCallRequest, original: ToolCallRequest) -> ToolCallRequest:
+    """The framework's call, in the form in which the model wrote it unless its arguments were edited."""
+    if original.raw_arguments and original.arguments == call.arguments:
+        call = replace(call, raw_arguments=original.raw_arguments)
+    return replace(call, id=original.id).with_memo(**original.memo)
+
+
+def _restored_text(text: str, original: AssistantMessage) -> AssistantMessage:
+    message = replace(original, text=text)
+    return message.with_memo(**original.memo) if text_digest(text) == original.memo["digest"] else message
 
 
 def model_settings(*sources: Mapping[str, Any]) -> ModelSettings:

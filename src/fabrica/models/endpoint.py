@@ -101,7 +101,14 @@ class ResponsesModel(EndpointModel):
     """
 
     path = "responses"
+    dialect: ResponsesDialect
     _dialect = partial(ResponsesDialect, "responses")
+
+    def prepare(self) -> None:
+        """Choose the form of the instructions, which depends on whether the server is OpenAI's own."""
+        super().prepare()
+        host = urlsplit(self.base_url).hostname
+        self.dialect.instructions_in_input = f".{host}".endswith(".api.openai.com")
 
 
 class ChatModel(EndpointModel):

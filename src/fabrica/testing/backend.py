@@ -8,18 +8,21 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from fabrica.core.usage import Usage
 from fabrica.models.compression import decompress
 from fabrica.models.failures import failure
+from fabrica.models.rates import RATES
 from fabrica.system.files import write_atomic
 from fabrica.testing import rules, streams
 from fabrica.testing.account import Account
+from fabrica.testing.prompt_cache import PromptCache, input_tokens
 from fabrica.testing.replies import Fault, Reply, Script
 
 
@@ -36,6 +39,20 @@ class Request:
         return json.loads(self.body)
 
     @property
+    def instructions(self) -> str:
+        """The instructions of a Responses request: its field of that name, or the developer message that opens it."""
+        if "instructions" in self.json:
+            return str(self.json["instructions"])
+        first = self.json["input"][0]
+        return str(first["content"][0]["text"]) if first.get("role") == "developer" else ""
+
+    @property
+    def items(self) -> list[Any]:
+        """The input of a Responses request, without the message that holds the instructions."""
+        is_in_input = self.instructions and "instructions" not in self.json
+        return list(self.json["input"][1:] if is_in_input else self.json["input"])
+
+    @property
     def tool_outputs(self) -> list[Any]:
         """The tool results in the history, oldest first."""
         items = self.json.get("input") or self.json["messages"]
@@ -48,12 +65,13 @@ class LoopbackBackend(Script[Request]):
     """Serves while it is open as a context manager. `requests` holds every model request, the refused ones too.
 
     Under `codex_url` it wants a login and a well-formed request. Under `openai_url` it takes any Responses or Chat
-    Completions request. With a `context_window`, it refuses a request of more tokens, at four bytes a token.
+    Completions request. With a `context_window`, it refuses a request of more tokens, at four characters a token.
 
     Attributes:
         account: The made-up account: its `models`, `used_percent` and tokens.
         rules: Further checks, each a function from a model request to the `Fault` that refuses it, or None.
         refusals: The body of each refusal by a rule.
+        usages: What each reply to a Responses request was billed, by the documented rules of the prompt cache.
 
     Example:
         with LoopbackBackend().script("Hello") as backend:
@@ -66,6 +84,8 @@ class LoopbackBackend(Script[Request]):
         self.context_window, self._tls = context_window, tls
         self.rules: list[Callable[[Request], Fault | None]] = [self._codex_rules]
         self.refusals: list[str] = []
+        self.usages: list[Usage] = []
+        self._cache = PromptCache()
         self.connections = 0  # accepted so far
         self._open: set[socket.socket] = set()
         self._errors: list[Exception] = []
@@ -143,12 +163,22 @@ class LoopbackBackend(Script[Request]):
                 if refusal := rule(request):
                     self.refusals.append(refusal.body.decode())
                     return refusal
-            if self.context_window and len(request.body) // 4 > self.context_window:
+            if self.context_window and _tokens(request) > self.context_window:
                 return Fault.failed("context_length_exceeded", "Your input exceeds the context window of this model.")
-            return self._next_step(request)
+            step = self._next_step(request)
+            return self._billed(step, request) if isinstance(step, Reply) and "input" in request.json else step
         except Exception as error:  # such as a failed assertion in a step, which a retry would hide
             self._errors.append(error)
             return Fault.http(400, {"detail": f"The script raised {error!r}"})
+
+    def _billed(self, reply: Reply, request: Request) -> Reply:
+        """Give `reply` the usage that the prompt cache makes of `request`, unless the script gave it one."""
+        output = Usage(output_tokens=streams.output_tokens(reply))
+        usage = replace(reply.usage or self._cache.input_usage(request.json, request.headers) + output, requests=1)
+        if rate := RATES.get(request.json.get("model")):
+            usage = replace(usage, credits=rate.credits(usage))
+        self.usages.append(usage)
+        return replace(reply, usage=usage)
 
     def _codex_rules(self, request: Request) -> Fault | None:
         return rules.refusal(request.json, self.account.models) if request.path.startswith("/backend-api/") else None
@@ -165,6 +195,10 @@ class LoopbackBackend(Script[Request]):
         }
         document = documents.get(path)
         return Fault.http(200, document()) if document else Fault.http(404, {"detail": "Not Found"})
+
+
+def _tokens(request: Request) -> int:
+    return input_tokens(request.json) if "input" in request.json else len(request.body) // 4
 
 
 def _whole(step: Reply | Fault, request: Request) -> Fault:

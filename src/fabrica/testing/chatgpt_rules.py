@@ -54,8 +54,7 @@ def body_refusal(body: dict[str, Any], models: Collection[str]) -> Fault | None:
             return _unsupported(f"tools[{index}].type")
         if tool["type"] == "namespace" and not all(tool.get(key) for key in ("name", "description", "tools")):
             return _unsupported(f"tools[{index}]")
-    # This route is not known to require instructions, and other clients send none.
-    return rules.refusal({**body, "instructions": "any"}, models) or _item_refusal(body["input"])
+    return rules.refusal(body, models) or _item_refusal(body["input"])
 
 
 def _item_refusal(items: list[dict[str, Any]]) -> Fault | None:

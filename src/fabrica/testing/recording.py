@@ -111,7 +111,7 @@ def _request_items(items: Iterable[Item]) -> list[Json]:
     numbers: dict[str, int] = {}
     encoded = []
     for kind, data in map(encode_item, items):
-        for key in ("id", "model", "encrypted_content", "raw_arguments"):
+        for key in ("id", "model", "encrypted_content", "raw_arguments", "received"):
             data.pop(key, None)
         if "call_id" in data:
             data["call_id"] = numbers.setdefault(data["call_id"], len(numbers) + 1)

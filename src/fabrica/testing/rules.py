@@ -37,7 +37,6 @@ def _envelope(body: dict[str, Any], models: Collection[str]) -> str | None:
         "Stream must be set to true": body.get("stream") is True,
         "Store must be set to false": body.get("store") is False,
         "Input must be a list": isinstance(body.get("input"), list),
-        "Instructions are required": bool(body.get("instructions")),
         **{f"Unsupported parameter: {name}": name not in body for name in _UNSUPPORTED},
         f"The '{body.get('model')}' model is not supported when using Codex with a ChatGPT account.": body.get("model")
         in models,

@@ -38,7 +38,10 @@ def responses_stream(step: Reply | Fault, model: str, input_tokens: int, tools: 
 def responses_document(reply: Reply, model: str, input_tokens: int, tools: Tools = ()) -> dict[str, Any]:
     head = {"id": "resp_1", "object": "response", "created_at": 0, "model": model, "status": "completed"}
     usage = _usage(reply, input_tokens, "input", "output")
-    ending = {} if reply.end_turn else {"end_turn": False}
+    ending: dict[str, Any] = {} if reply.end_turn else {"end_turn": False}
+    if reply.usage and reply.usage.dropped_reasoning:
+        removal = {"type": "reasoning", "id": _id("rs"), "action": "removed", "reason": "prefix_mismatch"}
+        ending["input_transformations"] = [removal] * reply.usage.dropped_reasoning
     return {**head, "output": list(_items(reply, model, tools)), "usage": usage, **ending}
 
 
@@ -102,7 +105,7 @@ def _items(reply: Reply, model: str, tools: Tools) -> Iterator[dict[str, Any]]:
 
 def _call(name: str, arguments: Mapping[str, Any] | str, tools: Tools) -> dict[str, Any]:
     """In the form in which the tool was offered: as free text or as a function, in a namespace or not."""
-    call = {"call_id": _id("call"), "name": name}
+    call = {"status": "completed", "call_id": _id("call"), "name": name}
     for entry in tools:
         for tool in entry.get("tools", [entry]):
             if tool.get("name") == name and entry["type"] == "namespace":
@@ -136,11 +139,16 @@ def _message(text: str, phase: str, citations: Sequence[tuple[str, str]] = ()) -
     span = {"start_index": 0, "end_index": len(text)}
     annotations = [{"type": "url_citation", "url": url, "title": title, **span} for url, title in citations]
     content = [{"type": "output_text", "text": text, "annotations": annotations}]
-    return {"type": "message", "id": _id("msg"), "role": "assistant", "phase": phase, "content": content}
+    head = {"type": "message", "id": _id("msg"), "status": "completed"}
+    return {**head, "role": "assistant", "phase": phase, "content": content}
+
+
+def output_tokens(reply: Reply) -> int:
+    return 1 + len(f"{reply.text or ''}{reply.calls or ''}") // 4
 
 
 def _usage(reply: Reply, input_tokens: int, inward: str, outward: str) -> dict[str, Any]:
-    usage = reply.usage or Usage(input_tokens, 1 + len(f"{reply.text or ''}{reply.calls or ''}") // 4)
+    usage = reply.usage or Usage(input_tokens, output_tokens(reply))
     return {
         f"{inward}_tokens": usage.input_tokens,
         f"{inward}_tokens_details": {"cached_tokens": usage.cached_tokens},

@@ -75,8 +75,8 @@ def test_the_users_config_holds_defaults_that_flags_replace(backend, cli):
     cli("run", "hi")
     cli("run", "hi", "--tools", "none", "--instructions", "Be kind.")
     first, second = backend.requests
-    assert (first.json["instructions"], tool_names(first)[0]) == ("Be terse.", "read_file")
-    assert (second.json["instructions"], tool_names(second)) == ("Be kind.", [])
+    assert (first.instructions, tool_names(first)[0]) == ("Be terse.", "read_file")
+    assert (second.instructions, tool_names(second)) == ("Be kind.", [])
 
 
 @pytest.mark.parametrize("line", ['instructions = "x"', 'tools = ["shell"]', 'mcp_config = "/x"', 'unmasked = ["*"]'])
@@ -120,7 +120,7 @@ def test_files_go_in_as_a_pdf_or_as_text(backend, cli):
     Path("a.zip").write_bytes(b"PK\x03\x04\x00\xff")
     backend.script("ok")
     assert cli("run", "Read", "--file", "a.pdf", "--file", "notes.txt").stdout == "ok\n"
-    pdf, text = (item["content"][-1] for item in backend.requests[0].json["input"][1:])
+    pdf, text = (item["content"][-1] for item in backend.requests[0].items[1:])
     assert (pdf["type"], pdf["filename"]) == ("input_file", "a.pdf")
     assert text["text"] == '<file name="notes.txt">\none\ntwo\n</file>'
     assert "a.zip is neither a PDF nor UTF-8 text" in cli("run", "Read", "--file", "a.zip").stderr

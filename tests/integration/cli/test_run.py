@@ -21,7 +21,7 @@ def test_a_pipe_gets_the_bare_final_answer_once(backend, cli):
     result = cli("run", "Review", "this", "--instructions", "Be kind.", input="\ufeffa\r\nb".encode("utf-16-le"))
     assert (result.exit_code, result.stdout, result.stderr) == (0, "# Done\n", "")
     body = backend.requests[0].json
-    assert (body["instructions"], body["input"][0]["content"][0]["text"]) == ("Be kind.", "Review this\n\na\nb")
+    assert [item["content"][0]["text"] for item in body["input"]] == ["Be kind.", "Review this\n\na\nb"]
 
 
 def test_json_with_a_schema_and_an_image(backend, cli):

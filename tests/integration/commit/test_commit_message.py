@@ -29,7 +29,7 @@ def test_flags_reach_the_request_and_a_dry_run_shows_it(repo, cli, backend):
     assert planned["prompt"] in cli("commit", *flags, "--dry-run").stdout and not backend.requests
     cli("commit-message", *flags)
     request = backend.requests[0].json
-    assert planned == {"instructions": request["instructions"], "prompt": prompts(backend)[0]}
+    assert planned == {"instructions": backend.requests[0].instructions, "prompt": prompts(backend)[0]}
     assert all(text in planned["prompt"] for text in ("users asked", "APP-42-greeting", "docs: an earlier subject"))
     assert (request["model"], request["reasoning"]["effort"]) == ("other", "high")
 
@@ -42,7 +42,7 @@ def test_a_users_skill_decides_the_format(repo, cli, backend, folder, flags):
     repo.stage().write({f"{folder}/SKILL.md": "\ufeff# Ours\r\nUse emoji.\r\n"})
     backend.script(draft("✨ Greet\nat once"))
     assert cli("commit-message", "--message-only", *flags).stdout == "✨ Greet\nat once\n"
-    assert backend.requests[0].json["instructions"].endswith("this skill:\n\n# Ours\nUse emoji.")
+    assert backend.requests[0].instructions.endswith("this skill:\n\n# Ours\nUse emoji.")
 
 
 def test_a_fence_is_dropped_without_a_second_call(repo, cli, backend):
@@ -173,7 +173,7 @@ def test_each_failure_has_its_own_message_and_shows_no_diff(repo, cli, backend, 
 def test_the_manuals_example(repo, backend):
     repo.stage().write({".commitlintrc.json": code_blocks("docs/guides/commits.md", "json")[0]})
     run_examples("docs/guides/commits.md")
-    assert repo.last_message().startswith(MESSAGE) and "one of: api, web" in backend.requests[0].json["instructions"]
+    assert repo.last_message().startswith(MESSAGE) and "one of: api, web" in backend.requests[0].instructions
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ async def test_an_unknown_item_goes_back_to_its_model_alone_and_an_open_turn_goe
     unknown = {"type": "hologram", "id": "hg_1", "beams": [1, 2]}
     backend.script(Reply("First,", other_items=[unknown], end_turn=False), then="done")
     result = await Agent().run("hi")
-    assert (result.output, backend.requests[1].json["input"][1]) == ("done", unknown)
+    assert (result.output, backend.requests[1].items[1]) == ("done", unknown)
     for other in ("gpt-6-luna", endpoint(ChatModel, backend)):
         await Agent(model=other).run("more", history=result.history)
         assert b"hologram" not in backend.requests[-1].body

@@ -110,7 +110,7 @@ async def test_a_stopped_turn_keeps_what_was_said_but_not_as_the_answer(backend,
 
 
 async def test_a_server_that_ignores_the_schema_is_shown_it_when_we_ask_again(backend):
-    backend.script(then=lambda request: '{"value": 3}' if '"integer"' in request.json["instructions"] else "Three!")
+    backend.script(then=lambda request: '{"value": 3}' if '"integer"' in request.instructions else "Three!")
     assert (await Agent("Count.", output_type=int).run("go")).output == 3 and len(backend.requests) == 2
 
 

@@ -47,7 +47,7 @@ def test_the_subscription_answers_through_pydantic_ai(backend):
     assert backend.connections == 0
     result = runtime.run(COMMAND)
     assert (result.output_text, result.usage.total_tokens, result.usage.reasoning_tokens) == ("Pong.", 120, 5)
-    assert backend.requests[0].json["instructions"] == "Be exact."
+    assert backend.requests[0].instructions == "Be exact."
     assert runtime.run(COMMAND).status == "quota_exhausted"
 
 

@@ -33,7 +33,7 @@ def test_the_codex_runtime(backend):
     )
     result = create_codex_local_agent_runtime().run(command)
     assert (result.succeeded, result.output_text) == (True, "pong")
-    assert (backend.requests[0].json["instructions"], backend.requests[0].json["model"]) == (
+    assert (backend.requests[0].instructions, backend.requests[0].json["model"]) == (
         "## Style\n\nBe terse.",
         "gpt-6-luna",
     )

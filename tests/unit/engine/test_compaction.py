@@ -36,9 +36,7 @@ async def test_a_long_run_shrinks_results_first_and_then_summarises(backend, win
 
     steps = iter([Reply.call("read")] * 90 + ["done"])
     backend.context_window = 5000
-    backend.script(
-        then=lambda request: "Did things." if request.json["instructions"] == SUMMARY_INSTRUCTIONS else next(steps)
-    )
+    backend.script(then=lambda request: "Did things." if request.instructions == SUMMARY_INSTRUCTIONS else next(steps))
     model = CodexModel(context_window=5000 if window_is_known else None)
     result = await Agent(model=model, tools=[read]).run("The task")
     assert (result.output, backend.refusals) == ("done", [])
@@ -62,7 +60,7 @@ async def test_the_summariser_reads_every_turn_and_standing_rules_stay(backend):
     agent, history = Agent(), [TextMessage("NEVER delete prod", "system")]
     for turn in range(20):
         history = (await agent.run(f"<turn {turn}> " + "word " * 200, history=history)).history
-    summaries = [each.body for each in backend.requests if each.json["instructions"] == SUMMARY_INSTRUCTIONS]
+    summaries = [each.body for each in backend.requests if each.instructions == SUMMARY_INSTRUCTIONS]
     seen = b"".join([*summaries, backend.requests[-1].body])
     assert summaries and all(b"<turn %d>" % turn in seen for turn in range(20))
     assert history[0].text == "NEVER delete prod"

@@ -41,7 +41,15 @@ async def test_each_state_asks_its_own_model(backend):
     bodies = [request.json for request in backend.requests]
     assert [body["model"] for body in bodies] == ["gpt-6.2-sol", "tiny", "gpt-6-luna", "gpt-6.2-sol", "gpt-6-luna"]
     assert backend.refusals == []
-    assert len({body.get("instructions") or body["messages"][0]["content"] for body in bodies}) == 1
+    assert (
+        len(
+            {
+                body["input"][0]["content"][0]["text"] if "input" in body else body["messages"][0]["content"]
+                for body in bodies
+            }
+        )
+        == 1
+    )
     assert [b"sealed" in request.body for request in backend.requests] == [False, False, False, True, False]
     for body, step in zip(bodies, steps, strict=True):
         schema = (

@@ -65,6 +65,11 @@ def test_a_recording_replays_however_it_is_chunked(path):
         assert our_reading(chunked(stream, random.Random(seed), longest)) == expected
 
 
+def received_items(path):
+    events = [json.loads(line[5:]) for line in path.read_text().splitlines() if line.startswith("data:")]
+    return [event["item"] for event in events if event["type"] == "response.output_item.done"]
+
+
 def accepted_request(name):
     return json.loads((FOLDER / f"{name}.exchange.json").read_text())["request"]["body"]
 
@@ -74,19 +79,21 @@ async def test_a_free_text_round_trip_is_what_the_real_backend_accepted(backend)
     definition = ToolDefinition("execute_code", accepted["tools"][0]["description"], free_text=True)
     backend.script(*[Fault.http(200, path.read_bytes()) for path in sorted(FOLDER.glob("custom-tool-*/*.sse"))])
     result = await Agent(tools=[RegisteredTool(definition, lambda arguments: "27")]).run("3**3?")
-    del accepted["input"][2]["status"]
     sent = backend.requests[1].json
-    assert (sent["tools"], sent["input"][1:]) == (accepted["tools"], accepted["input"][2:]) and "27" in result.output
+    assert (sent["tools"], backend.requests[1].items[1:]) == (
+        accepted["tools"],
+        accepted["input"][2:],
+    ) and "27" in result.output
 
 
 async def test_a_pdf_is_sent_as_the_real_backend_accepted_it(backend):
     text, file = accepted_request("pdf-input/1")["input"][1]["content"]
     backend.script("ok")
     await Agent().run(FileMessage(file["file_data"], text["text"], filename=file["filename"]))
-    assert backend.requests[0].json["input"][0]["content"] == [text, file]
+    assert backend.requests[0].items[0]["content"] == [text, file]
 
 
-async def test_our_second_request_replays_what_the_real_backend_accepted(backend):
+async def test_our_second_request_replays_what_the_real_backend_sent(backend):
     def city_temperature(city: str) -> str:
         return f"{city}: 21 degrees Celsius"
 
@@ -94,7 +101,8 @@ async def test_our_second_request_replays_what_the_real_backend_accepted(backend
     backend.script(Fault.http(200, (folder / "1.response.sse").read_bytes()), then="done")
     await Agent(tools=[city_temperature]).run("How warm is Lisbon?")
     accepted = accepted_request("reasoning-tool-roundtrip/2")["input"]
-    assert backend.requests[1].json["input"][1:] == accepted[1:]
+    *replayed, result = backend.requests[1].items[1:]
+    assert (replayed, result) == (received_items(folder / "1.response.sse"), accepted[-1])
 
 
 def test_the_recorded_401_is_a_login_failure():

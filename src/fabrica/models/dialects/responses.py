@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from fabrica.core.errors import ModelError
@@ -18,13 +18,12 @@ from fabrica.core.messages import (
     ToolCallRequest,
     ToolCallResult,
 )
-from fabrica.core.ports import ModelRequest
+from fabrica.core.ports import ModelRequest, ModelResponse
 from fabrica.core.tools import FilePart, ToolDefinition, WebSearch
 from fabrica.models.dialects.base import Dialect, body_with_list, encode, encoded_items
 from fabrica.models.dialects.responses_reader import ResponsesReader
 from fabrica.models.failures import ParameterError
 
-_DEFAULT_INSTRUCTIONS = "You are a helpful assistant."  # the backend has refused empty instructions
 _SUBSCRIPTION_SETTINGS = ("parallel_tool_calls", "verbosity")
 _API_SETTINGS = (*_SUBSCRIPTION_SETTINGS, "temperature", "top_p", "max_output_tokens")
 
@@ -38,9 +37,14 @@ class ResponsesDialect(Dialect):
         namespace: Put function and free-text tools in a namespace of this name.
         cache_key: Send the conversation's id as `prompt_cache_key`.
         extra_body: Added to every request.
+
+    Attributes:
+        instructions_in_input: Open `input` with the instructions, as a developer message. From GPT-6.2 on, OpenAI
+            never caches the field `instructions`. Other servers may not know the role, so they get the field.
     """
 
     can_search = True
+    instructions_in_input = True
 
     def __init__(
         self,
@@ -63,12 +67,17 @@ class ResponsesDialect(Dialect):
     def body(self, request: ModelRequest, model: str) -> bytes:
         fields: dict[str, Any] = {
             "model": model,
-            "instructions": request.instructions if request.instructions.strip() else _DEFAULT_INSTRUCTIONS,
             "stream": True,
             "store": False,
             **self._tool_fields(request),
             **self._reasoning_fields(request.effort),
         }
+        opening = []
+        if request.instructions.strip():
+            if self.instructions_in_input:
+                opening.append(_developer_message(request.instructions))
+            else:
+                fields["instructions"] = request.instructions
         if request.output_schema is not None:
             schema = request.output_schema
             fields["text"] = {"format": {"type": "json_schema", "name": "output", "strict": True, "schema": schema}}
@@ -78,10 +87,18 @@ class ResponsesDialect(Dialect):
         if verbosity := fields.pop("verbosity", None):
             fields["text"] = {**fields.get("text", {}), "verbosity": verbosity}
         encoder = self._encoder(request, model)
-        return body_with_list(fields, "input", encoded_items(request.items, encoder.key, encoder.encode))
+        return body_with_list(fields, "input", opening + encoded_items(request.items, encoder.key, encoder.encode))
 
     def reader(self, model: str) -> ResponsesReader:
         return ResponsesReader(model, self._author(model))
+
+    def review(self, request: ModelRequest, response: ModelResponse) -> None:
+        if response.usage.dropped_reasoning:
+            self.warn_once(
+                "dropped_reasoning",
+                f"The server dropped some of {response.model}'s earlier reasoning, because the history, the tools or "
+                "the settings before it have changed. The model may think parts of the task through again.",
+            )
 
     def adapt(self, error: ModelError, request: ModelRequest, model: str) -> bool:
         if error.code == "invalid_encrypted_content":
@@ -140,6 +157,11 @@ class ResponsesDialect(Dialect):
         return {"type": "custom", **named}
 
 
+@lru_cache(maxsize=32)
+def _developer_message(instructions: str) -> bytes:
+    return encode(_message("developer", _content(instructions)))
+
+
 def _web_search(search: WebSearch) -> dict[str, Any]:
     tool: dict[str, Any] = {"type": "web_search", "external_web_access": search.live}
     if search.allowed_domains:
@@ -161,7 +183,12 @@ class _ItemEncoder:
 
     def encode(self, item: Item) -> bytes:
         wire = self._wire(item)
-        return encode(wire) if wire else b""
+        if not wire:
+            return b""
+        received = item.memo.get("received", {}).get(self.author, {})
+        if isinstance(item, AssistantMessage) and "content" in received:
+            received = {**received, "content": [{"text": item.text, **part} for part in received["content"]]}
+        return encode({**wire, **received})
 
     def _wire(self, item: Item) -> Mapping[str, Any] | None:
         match item:

@@ -1,6 +1,7 @@
 """The stream of the Responses API. No I/O."""
 
 import json
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from fabrica.core.messages import (
     WebSearchCall,
 )
 from fabrica.core.ports import ModelResponse, TextDelta
+from fabrica.core.text import printable
 from fabrica.models.dialects.base import StreamReader, usage_from
 from fabrica.models.failures import failure, incomplete, refused
 
@@ -33,6 +35,11 @@ _SKIPPED = frozenset(
         b"reasoning_summary_text.delta",
     )
 )
+# What the attributes of a message, a call or a reasoning item hold.
+_READ_FIELDS = frozenset(
+    ("type", "id", "role", "phase", "call_id", "name", "arguments", "input", "summary", "encrypted_content")
+)
+_log = logging.getLogger("fabrica")
 _decode = json.JSONDecoder().decode
 
 
@@ -90,9 +97,22 @@ class ResponsesReader(StreamReader):
     def _response(self, wire: dict[str, Any]) -> ModelResponse:
         items = self._items or map(self._item, wire.get("output") or ())  # `output` may be empty, or repeat the items
         usage = usage_from(wire.get("usage"), "input", "output")
+        if dropped := _dropped_reasoning(wire):
+            _log.debug("The server dropped reasoning from the input: %s", printable(", ".join(dropped)))
+            usage = replace(usage, dropped_reasoning=len(dropped))
         return ModelResponse(tuple(items), self.model, usage, end_turn=wire.get("end_turn") is not False)
 
     def _item(self, wire: dict[str, Any]) -> OutputItem:
+        """Read an item, and note its other fields. One that goes back changed makes the server drop later reasoning."""
+        item = self._read_item(wire)
+        if isinstance(item, OpaqueItem):
+            return item
+        others = {key: value for key, value in wire.items() if key not in _READ_FIELDS and value is not None}
+        if isinstance(item, AssistantMessage) and len(others.get("content", ())) == 1:
+            others["content"] = [{key: value for key, value in others["content"][0].items() if key != "text"}]
+        return item.with_memo(received={self._author: others}) if others else item
+
+    def _read_item(self, wire: dict[str, Any]) -> OutputItem:
         identifier = _text(wire.get("id") or "") or None
         match _text(wire["type"]):
             case "function_call":
@@ -110,6 +130,15 @@ class ResponsesReader(StreamReader):
                 action = {**(wire.get("action") or {})}
                 return WebSearchCall(self._author, wire, identifier or "", action, wire.get("status") == "failed")
         return OpaqueItem(self._author, wire)
+
+
+def _dropped_reasoning(response: dict[str, Any]) -> list[str]:
+    """The reason for each reasoning item that the server removed. To remove one at the end of a turn is normal."""
+    reasons = []
+    for change in response.get("input_transformations") or ():
+        if change.get("type") == "reasoning" and change.get("action") == "removed":
+            reasons.append(str(change.get("reason")))
+    return [reason for reason in reasons if reason != "turn_boundary"]
 
 
 def _message(parts: list[dict[str, Any]]) -> AssistantMessage:
