@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any, TypedDict, Unpack
 
 from fabrica.agent.facade import Agent
 from fabrica.batch.attempt import Answerer
-from fabrica.batch.batch import DEFAULT_CONCURRENCY, Executor, OnProgress, execute
+from fabrica.batch.batch import DEFAULT_CONCURRENCY, Executor, OnProgress, RunOptions, execute
 from fabrica.batch.identity import Identity
 from fabrica.batch.local import LocalExecutor
 from fabrica.batch.report import BatchReport
 from fabrica.batch.tables.attachments import Attachments
 from fabrica.batch.tables.rows import Rows, Source
 from fabrica.batch.tables.template import Template
-from fabrica.batch.temporal.server import Temporal
+from fabrica.batch.temporal.server import NO_CAP, Temporal
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.system.settings import load_settings
+
+_RUN_OPTIONS = {field.name for field in fields(RunOptions)}
 
 
 class BatchOptions(TypedDict, total=False):
@@ -33,6 +36,10 @@ class BatchOptions(TypedDict, total=False):
     encoding: str | None
     attach: str | Sequence[str]
     workspace: str | os.PathLike[str]
+    sample: int | None
+    seed: int
+    reuse_equal: bool
+    max_credits: float | None
 
 
 async def run_batch(
@@ -56,6 +63,10 @@ async def run_batch(
         encoding: The encoding of a text file that is not UTF-8, such as "cp1252".
         attach: Columns that hold the path of an image or a PDF to send with the prompt.
         workspace: The folder that those paths start from, and are confined to. The default is the current one.
+        sample: Run only this many random rows. A later call without it reuses their results.
+        seed: Chooses another sample.
+        reuse_equal: Pay once for rows whose prompts and attachments are the same.
+        max_credits: Stop when the job has cost this much over all its runs. The default is the agent's own cap.
 
     Returns:
         A `BatchReport`. It tells of failed rows and of a stop; only a batch that cannot start or save raises.
@@ -66,8 +77,13 @@ async def run_batch(
     if unknown := options.keys() - BatchOptions.__optional_keys__:
         raise TypeError(f"run_batch() got an unexpected keyword argument {min(unknown)!r}")
     concurrency = options.get("concurrency", DEFAULT_CONCURRENCY)
+    plan = RunOptions(**{key: value for key, value in options.items() if key in _RUN_OPTIONS})  # type: ignore[arg-type]
+    if plan.sample and options.get("limit"):
+        raise InputError("`limit` takes the first rows and `sample` takes random ones. Give only one.")
     executor: Executor
     if isinstance(agent, Temporal):
+        if plan.max_credits:
+            raise InputError(NO_CAP)
         agent.require_sdk()
         from fabrica.batch.temporal.client import TemporalExecutor
 
@@ -79,15 +95,7 @@ async def run_batch(
         identity = Identity(described, unrecorded=described.keys() - {"instructions"})
     else:
         raise InputError(f"The first argument is an Agent or a Temporal, not {type(agent).__name__}.")
-    return await execute(
-        executor,
-        _rows(rows, options),
-        output,
-        identity,
-        restart=options.get("restart", False),
-        keep_finished=options.get("keep_finished", False),
-        on_progress=options.get("on_progress"),
-    )
+    return await execute(executor, _rows(rows, options), output, identity, plan, options.get("on_progress"))
 
 
 def _rows(source: Source, options: BatchOptions) -> Rows:

@@ -1,6 +1,7 @@
 """One row's run, under the batch's limiter."""
 
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,9 +28,11 @@ async def attempt(answer: Answerer, prompt: Prompt, limiter: Limiter, cache_key:
         while True:
             await limiter.wait_until_open()
             pauses = limiter.pauses
+            started = time.monotonic()
             outcome = await _outcome(answer, prompt)
             if outcome.status != "timeout" or limiter.pauses == pauses:  # a pause that ran out the clock is no failure
-                return replace(outcome, usage_by_model=context.usage_by_model)
+                seconds = round(time.monotonic() - started, 3)
+                return replace(outcome, usage_by_model=context.usage_by_model, seconds=seconds)
 
 
 async def _outcome(answer: Answerer, prompt: Prompt) -> Outcome:

@@ -5,13 +5,16 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fabrica.batch.checkpoint import SUBMISSION, Checkpoint, checkpoint_path, open_checkpoint
 from fabrica.batch.identity import Identity
 from fabrica.batch.report import BatchReport, Outcome
+from fabrica.batch.spending import CREDITS, Spending
 from fabrica.batch.tables.output import Output
 from fabrica.batch.tables.rows import Rows
+from fabrica.core.budget import require_positive
 from fabrica.core.errors import InputError
 from fabrica.core.usage import Quota, UsageTally
 
@@ -34,6 +37,25 @@ _NEVER_THE_ROW = ("network_error", "mcp_failed")
 OnProgress = Callable[[BatchReport], object]
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    """How one run of a batch goes. `run_batch` describes each field."""
+
+    restart: bool = False
+    keep_finished: bool = False
+    sample: int | None = None
+    seed: int = 0
+    reuse_equal: bool = False
+    max_credits: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.restart and self.keep_finished:
+            raise InputError("`restart` drops the finished rows and `keep_finished` keeps them. Give only one.")
+        if self.sample is not None and (not isinstance(self.sample, int) or self.sample < 1):
+            raise InputError(f"The sample is a whole number of rows, at least 1, and not {self.sample!r}.")
+        require_positive(max_credits=self.max_credits)
+
+
 class Executor(Protocol):
     """Where rows run."""
 
@@ -51,9 +73,10 @@ class Executor(Protocol):
 
 
 class Batch:
-    def __init__(self, checkpoint: Checkpoint, rows: Rows, executor: Executor) -> None:
+    def __init__(self, checkpoint: Checkpoint, rows: Rows, executor: Executor, max_credits: float | None) -> None:
         self.checkpoint = checkpoint
         self.rows = rows
+        self.spending = Spending(checkpoint, max_credits)
         self.stop: Outcome | None = None
         self.total, self._succeeded, self._failed, self._skipped = checkpoint.counts()
         self._executor = executor
@@ -68,20 +91,30 @@ class Batch:
 
     def record(self, key: str, outcome: Outcome) -> None:
         """An outcome that stops the batch leaves its row pending."""
-        if not outcome.stops_the_batch and not self.checkpoint.save(key, outcome):
-            return  # Temporal's history was read a second time
-        self._usage.add_all(outcome.usage_by_model)
         if outcome.stops_the_batch:
-            if not (self.stop and self.stop.stops_the_batch):  # it outranks a false start, which may be withdrawn
-                self.stop = outcome
+            self.halt(outcome)
             return
+        if not self.checkpoint.save(key, outcome):
+            return  # Temporal's history was read a second time
+        self._count_usage(outcome)
         if self._skipped and self.checkpoint.is_skipped(key):  # it went to Temporal without this run's limit
             self._skipped -= 1
+        rows = 1 + self.checkpoint.copy_result(key)
         if outcome.status == "success":
-            self._succeeded += 1
+            self._succeeded += rows
         else:
-            self._failed += 1
+            self._failed += rows
             self._count_false_start(key, outcome)
+
+    def halt(self, outcome: Outcome) -> None:
+        """Stop for a cause that is not the row's."""
+        self._count_usage(outcome)
+        if not (self.stop and self.stop.stops_the_batch):  # it outranks a false start, which may be withdrawn
+            self.stop = outcome
+
+    def _count_usage(self, outcome: Outcome) -> None:
+        self._usage.add_all(outcome.usage_by_model)
+        self.spending.update(self._usage.by_model)
 
     def reconsider(self) -> None:
         """Refusals come back sooner than answers. If a row in flight has succeeded since, they were no false start."""
@@ -114,6 +147,7 @@ class Batch:
             concurrency=self._executor.limit,
             paused_until=self._executor.paused_until,
             skipped=self._skipped,
+            total_credits=self.spending.total or None,
         )
 
     def final_report(self) -> BatchReport:
@@ -130,27 +164,25 @@ async def execute(
     rows: Rows,
     output_name: str | os.PathLike[str],
     agent: Identity | None,
-    *,
-    restart: bool = False,
-    keep_finished: bool = False,
+    options: RunOptions,
     on_progress: OnProgress | None = None,
 ) -> BatchReport:
     """Results that another `agent` made are not reused unasked. It is None for an executor that cancels the batch."""
-    if restart and keep_finished:
-        raise InputError("`restart` drops the finished rows and `keep_finished` keeps them. Give only one.")
     output = Output(output_name, rows.path, agent.answer_fields if agent else ())
     with open_checkpoint(output.path) as checkpoint:
         output.sweep()
         if agent is None:
             await _begin_cancelling(checkpoint, rows, output)
         else:
-            await _begin_round(checkpoint, rows, output, agent, restart=restart, keep_finished=keep_finished)
-        batch = Batch(checkpoint, rows, executor)
+            await _begin_round(checkpoint, rows, output, agent, options)
+        batch = Batch(checkpoint, rows, executor, options.max_credits)
         try:
-            await _watch(asyncio.create_task(executor.run(batch)), batch, output, on_progress)
+            await watch(asyncio.create_task(executor.run(batch)), batch, output, on_progress)
         finally:
             output.write(checkpoint)
         report = batch.final_report()
+        if report.skipped or report.pending:
+            report = replace(report, projection=checkpoint.project_rest(executor.limit))
     if on_progress:
         on_progress(report)
     return report
@@ -167,13 +199,14 @@ async def cancel_all(*tasks: asyncio.Task[None]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _watch(work: asyncio.Task[None], batch: Batch, output: Output, on_progress: OnProgress | None) -> None:
+async def watch(work: asyncio.Task[None], batch: Batch, output: Output | None, on_progress: OnProgress | None) -> None:
+    """Until `work` ends, report its progress and keep the output current."""
     next_export, exported = time.monotonic() + _EXPORT_SECONDS, -1
     try:
         while not work.done():
             if on_progress:
                 on_progress(batch.report())
-            if (now := time.monotonic()) >= next_export and batch.pending != exported:
+            if output and (now := time.monotonic()) >= next_export and batch.pending != exported:
                 output.write(batch.checkpoint)
                 next_export = now + max(_EXPORT_SECONDS, (time.monotonic() - now) / _EXPORT_SHARE)
                 exported = batch.pending
@@ -190,8 +223,9 @@ async def _begin_cancelling(checkpoint: Checkpoint, rows: Rows, output: Output) 
 
 
 async def _begin_round(
-    checkpoint: Checkpoint, rows: Rows, output: Output, agent: Identity, *, restart: bool, keep_finished: bool
+    checkpoint: Checkpoint, rows: Rows, output: Output, agent: Identity, options: RunOptions
 ) -> None:
+    restart = options.restart
     if not checkpoint.is_loaded and not restart and output.path.exists() and output.path.stat().st_size:
         raise InputError(
             f"{output.name} exists, and there is no {checkpoint_path(output.path).name} to resume it from. "
@@ -200,9 +234,17 @@ async def _begin_round(
     on_temporal = checkpoint.fact(SUBMISSION)
     if restart and on_temporal:
         raise InputError("This batch is still on Temporal. End it there with --cancel before you restart it.")
-    if on_temporal or not (restart or keep_finished):
+    if on_temporal or not (restart or options.keep_finished):
         agent.require_same(checkpoint)
-    await checkpoint.load(rows, keep_cells=output.is_table, max_shape=output.max_shape)
+    await checkpoint.load(
+        rows, keep_cells=output.is_table, max_shape=output.max_shape, keep_contents=options.reuse_equal
+    )
     if not on_temporal:  # else the last round is not over
         checkpoint.forget(failures_only=not restart)
+    if restart:
+        checkpoint.set_fact(CREDITS, None)
+    if options.sample:
+        checkpoint.keep_sample(options.sample, options.seed)
+    if options.reuse_equal:
+        checkpoint.reuse_equal()
     agent.record(checkpoint)

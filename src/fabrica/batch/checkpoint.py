@@ -8,17 +8,18 @@ import re
 import sqlite3
 import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fabrica.batch.projection import Measurement, Projection, project
 from fabrica.batch.report import Outcome
 from fabrica.batch.tables.attachments import decode_attachments, encode_attachments
 from fabrica.batch.tables.number_format import FormattedNumber
 from fabrica.batch.tables.rows import Rows
 from fabrica.batch.tables.template import Attachment, Row, as_cell
-from fabrica.core.codec import check_version
+from fabrica.core.codec import check_version, decode_usage
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.records import to_json
 
@@ -44,8 +45,14 @@ _SCHEMA = f"""
 _RUN_SCHEMA = """
     CREATE TEMP TABLE extras (position INTEGER PRIMARY KEY, skipped INTEGER, cells TEXT, attachments TEXT);
     CREATE TEMP TABLE retried (key TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TEMP TABLE contents (position INTEGER PRIMARY KEY, digest TEXT);
+    CREATE TEMP TABLE copies (copy TEXT PRIMARY KEY, original TEXT, wanted INTEGER) WITHOUT ROWID;
+    CREATE INDEX temp.originals ON copies (original);
 """
 _JOINED = "rows LEFT JOIN extras USING (position) LEFT JOIN results USING (key)"
+_IS_NO_COPY = "NOT EXISTS (SELECT 1 FROM copies WHERE copy = key)"
+_PROMPT_BYTES = "length(CAST(prompt AS BLOB))"
+_MAX_MEASURED = 10_000
 _LINE_BREAKING = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")  # or unprintable, or not UTF-8
 _RESUME = (
     "The rows saved so far are safe. Check that folder, its free space and that of TMPDIR, "
@@ -59,6 +66,7 @@ class Pending(NamedTuple):
     line: int
     prompt: str
     attachments: Sequence[Attachment]
+    id: str
 
 
 class Result(NamedTuple):
@@ -136,8 +144,19 @@ class Checkpoint:
     def set_fact(self, name: str, value: object) -> None:
         self._run("REPLACE INTO facts (name, value) VALUES (?, ?)", (name, json.dumps(value)))
 
-    async def load(self, rows: Rows, *, keep_cells: bool = False, max_shape: tuple[int, int] | None = None) -> None:
-        """Check the whole input and make it the batch's. After a bad row, the checkpoint is as it was."""
+    async def load(
+        self,
+        rows: Rows,
+        *,
+        keep_cells: bool = False,
+        max_shape: tuple[int, int] | None = None,
+        keep_contents: bool = False,
+        warn: bool = True,
+    ) -> None:
+        """Check the whole input and make it the batch's. After a bad row, the checkpoint is as it was.
+
+        `keep_contents` prepares for `reuse_equal`. `warn` says how the input has changed since the last run.
+        """
         with self._database:
             self._run("BEGIN")
             self._run("CREATE TEMP TABLE earlier AS SELECT key FROM rows")
@@ -147,6 +166,8 @@ class Checkpoint:
             for position, row in enumerate(rows, 1):
                 self._add(rows, position, row)
                 self._add_extras(position, row, keep_cells=keep_cells)
+                if keep_contents:
+                    self._run("INSERT INTO contents VALUES (?, ?)", (position, digest("", row.prompt + row.digest)))
                 if max_shape and (position > max_shape[0] or len(self.columns) > max_shape[1]):
                     limit = f"{max_shape[0]:,} rows and {max_shape[1]:,} columns"
                     raise rows.error(row.line, f"this output holds at most {limit}. Name it .csv or .jsonl.")
@@ -161,12 +182,56 @@ class Checkpoint:
             gone = self._one("SELECT count(*) FROM earlier") - kept
             self._run("DROP TABLE earlier")
             self._run("DROP TABLE repeats")
-        if self.is_loaded and (gone or kept < position):
+        if warn and self.is_loaded and (gone or kept < position):
             _log.warning(
                 "The input has changed since the last run. Rows the same: %s; new or edited: %s; gone or edited: %s.",
                 *(f"{count:,}" for count in (kept, position - kept, gone)),
             )
         self.is_loaded = True
+
+    def keep_sample(self, size: int, seed: int) -> None:
+        """Skip all but `size` random rows."""
+        self._database.create_function("draw", 2, draw, deterministic=True)
+        others = f"SELECT position FROM {_JOINED} WHERE skipped IS NOT 1 ORDER BY draw(?, id) LIMIT -1 OFFSET ?"
+        self._run(
+            f"""INSERT INTO extras (position, skipped) SELECT position, 1 FROM ({others}) WHERE true
+            ON CONFLICT (position) DO UPDATE SET skipped = 1""",
+            (str(seed), size),
+        )
+
+    def reuse_equal(self) -> None:
+        """Of the rows with one prompt and the same attachments, let one run. The others get copies of its result."""
+        first = "first_value(key) OVER (PARTITION BY digest ORDER BY succeeded IS NOT 1, skipped IS 1, position)"
+        ranked = f"SELECT key, succeeded, skipped, {first} AS original FROM {_JOINED} JOIN contents USING (position)"
+        with self._database:
+            self._run("BEGIN")
+            self._run(
+                f"""INSERT INTO copies SELECT key, original, skipped IS NOT 1 FROM ({ranked})
+                WHERE key != original AND succeeded IS NULL"""
+            )
+            finished = "SELECT key FROM results WHERE key IN (SELECT original FROM copies)"
+            for (key,) in self._run(finished).fetchall():
+                self.copy_result(key)
+
+    def copy_result(self, key: str) -> int:
+        """Give a row's result to the rows that reuse it, at no cost. Return how many they are."""
+        if not self._one("SELECT 1 FROM copies WHERE original = ? LIMIT 1", key):
+            return 0
+        fields = json.loads(self._one("SELECT fields FROM results WHERE key = ?", key))
+        free = Outcome(fields["status"]).encode()
+        fields |= {"usage": free["usage"], "seconds": free["seconds"]}
+        values = (fields["status"] == "success", one_line(fields), key)
+        query = "INSERT OR IGNORE INTO results SELECT copy, ?, ? FROM copies WHERE original = ? AND wanted"
+        return self._run(query, values).rowcount
+
+    def project_rest(self, concurrency: int) -> Projection | None:
+        """What the rows that have not succeeded will cost, going by those that have run."""
+        is_left = f"succeeded IS NOT 1 AND (prompt != '' OR attachments IS NOT NULL) AND {_IS_NO_COPY}"
+        rows, size = self._run(f"SELECT count(*), total({_PROMPT_BYTES}) FROM {_JOINED} WHERE {is_left}").fetchone()
+        query = f"SELECT {_PROMPT_BYTES}, fields FROM rows JOIN results USING (key) ORDER BY position LIMIT ?"
+        finished = self._run(query, (_MAX_MEASURED,))
+        measured = [measurement(size, json.loads(fields)) for size, fields in finished]
+        return project(measured, rows, int(size), concurrency)
 
     def counts(self) -> tuple[int, int, int, int]:
         """How many rows there are, have succeeded, have failed, and are skipped."""
@@ -192,12 +257,12 @@ class Checkpoint:
 
     def pending(self) -> Iterator[Pending]:
         """The rows to run, in order. A query for each, so that none is open while results are saved."""
-        query = f"""SELECT position, key, line, prompt, attachments FROM {_JOINED}
-            WHERE position > ? AND succeeded IS NULL AND skipped IS NOT 1 ORDER BY position LIMIT 1"""
+        query = f"""SELECT position, key, line, prompt, attachments, id FROM {_JOINED}
+            WHERE position > ? AND succeeded IS NULL AND skipped IS NOT 1 AND {_IS_NO_COPY} ORDER BY position LIMIT 1"""
         position = 0
         while found := self._run(query, (position,)).fetchall():
-            position, key, line, prompt, attachments = found[0]
-            yield Pending(key, line, prompt, decode_attachments(attachments) if attachments else ())
+            position, key, line, prompt, attachments, id = found[0]
+            yield Pending(key, line, prompt, decode_attachments(attachments) if attachments else (), id)
 
     def save(self, key: str, outcome: Outcome) -> bool:
         """Return whether this is news about one of the rows."""
@@ -258,6 +323,16 @@ class Checkpoint:
     def _one(self, query: str, *values: object) -> Any:
         found = self._run(query, values).fetchall()
         return found[0][0] if found else None
+
+
+def draw(seed: str, id: str) -> str:
+    """A row's place in a random order. It depends on no other row, so a larger sample holds a smaller one."""
+    return digest(seed, id)
+
+
+def measurement(size: int, fields: Mapping[str, Any]) -> Measurement:
+    """From a stored result. Earlier releases did not time their rows."""
+    return Measurement(size, decode_usage(fields["usage"]), fields.get("seconds", 0.0))
 
 
 def digest(label: str, text: str) -> str:

@@ -4,12 +4,15 @@ import asyncio
 import logging
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 from fabrica.batch.attempt import Answerer, Prompt, attempt
 from fabrica.batch.batch import Batch, cancel_all, require_concurrency
 from fabrica.batch.checkpoint import SUBMISSION, Pending
 from fabrica.batch.limiter import Limiter
 from fabrica.batch.report import CANCELLED, Outcome
+from fabrica.core.budget import Budget
+from fabrica.core.context import RunContext
 from fabrica.core.errors import InputError
 from fabrica.core.threads import in_thread
 
@@ -30,30 +33,47 @@ class LocalExecutor(Limiter):
                 f"--temporal {submission['address']}; to end it there, add --cancel too."
             )
         allow_sockets(self.ceiling)
+        batch.stop = batch.spending.stop()
+        if batch.stop:
+            return
+        job: RunContext[None] = RunContext(parent=RunContext.current(), budget=Budget())
+        try:
+            with job.as_parent():
+                await self._run_rows(batch, job)
+        finally:
+            batch.spending.update(job.usage_by_model)  # with the rows that were interrupted
+
+    def answerer(self, row: Pending) -> Answerer:
+        return self._answer
+
+    async def _run_rows(self, batch: Batch, job: RunContext[None]) -> None:
         running: set[asyncio.Task[None]] = set()
         ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
 
-        async def drain(*, down_to_none: bool) -> None:
-            while len(running) >= (1 if down_to_none else self.limit) or not ended.empty():
-                task = await ended.get()
-                running.remove(task)
-                task.result()  # a checkpoint that cannot be written ends the batch
+        def has_room(started: int) -> bool:
+            return len(running) < self.limit and batch.spending.has_room(len(running), started - len(running))
+
+        async def collect_one() -> None:
+            task = await ended.get()
+            running.remove(task)
+            task.result()  # a checkpoint that cannot be written ends the batch
 
         try:
-            for row in batch.checkpoint.pending():
-                await drain(down_to_none=False)
-                if batch.stop:
-                    await drain(down_to_none=True)
-                    batch.reconsider()
+            for started, row in enumerate(batch.checkpoint.pending()):
+                while running and (batch.stop or not ended.empty() or not has_room(started)):
+                    await collect_one()
+                batch.reconsider()
+                batch.stop = batch.stop or batch.spending.stop()
                 if batch.stop:
                     break
-                running.add(task := asyncio.create_task(self._run_row(batch, row)))
+                running.add(task := asyncio.create_task(self._run_row(batch, job, row)))
                 task.add_done_callback(ended.put_nowait)
-            await drain(down_to_none=True)
+            while running:
+                await collect_one()
         finally:
             await cancel_all(*running)
 
-    async def _run_row(self, batch: Batch, row: Pending) -> None:
+    async def _run_row(self, batch: Batch, job: RunContext[None], row: Pending) -> None:
         prompt: Prompt = row.prompt
         if row.attachments:
             try:
@@ -61,7 +81,12 @@ class LocalExecutor(Limiter):
             except InputError as error:  # a file has gone since the input was checked
                 batch.record(row.key, Outcome(error.code, error=str(error)))
                 return
-        batch.record(row.key, await attempt(self._answer, prompt, self, self._cache_key))
+        outcome = await attempt(self.answerer(row), prompt, self, self._cache_key)
+        batch.spending.update(job.usage_by_model)
+        if outcome.status == "max_credits" and (stop := batch.spending.stop()):  # the job's cap, not the row's own
+            batch.halt(replace(stop, usage_by_model=outcome.usage_by_model))
+        else:
+            batch.record(row.key, outcome)
 
 
 class Abandonment(Limiter):

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from fabrica.batch.batch import RunOptions
 from fabrica.batch.checkpoint import Checkpoint, Pending
 from fabrica.batch.tables.rows import Rows
 
@@ -16,9 +17,11 @@ class Preview(NamedTuple):
     skipped: int
 
 
-async def preview(rows: Rows, count: int) -> Preview:
+async def preview(rows: Rows, count: int, options: RunOptions) -> Preview:
     with closing(sqlite3.connect("", isolation_level=None)) as database:  # nameless, and gone when it is closed
         checkpoint = Checkpoint(database, Path())
         await checkpoint.load(rows)
+        if options.sample:
+            checkpoint.keep_sample(options.sample, options.seed)
         total, _, _, skipped = checkpoint.counts()
         return Preview(list(islice(checkpoint.pending(), count)), total, skipped)

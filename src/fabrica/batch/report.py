@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fabrica.batch.projection import Projection
 from fabrica.core.codec import encode_usage
 from fabrica.core.messages import Citation
 from fabrica.core.records import Record
@@ -29,6 +30,7 @@ class Outcome:
     error: str | None = None
     usage_by_model: Mapping[str, Usage] = field(default_factory=dict)
     citations: Sequence[Citation] = ()
+    seconds: float = 0.0
 
     @property
     def stops_the_batch(self) -> bool:
@@ -43,6 +45,8 @@ class Outcome:
             "output": self.output,
             "usage": {**encode_usage(usage), "total_tokens": usage.total_tokens},
             "error": self.error,
+            "model": next(iter(self.usage_by_model), None),  # the one that served the row's first request
+            "seconds": self.seconds,
         }
         return fields | self.encode_citations()
 
@@ -69,7 +73,9 @@ class BatchReport(Record):
         quota: The latest report of the subscription, if the provider gives one.
         concurrency: How many requests may be in flight now. A rate limit lowers it.
         paused_until: The end of a pause, in Unix seconds.
-        skipped: The rows that `limit` or `skip_empty` left out.
+        skipped: The rows that `limit`, `sample` or `skip_empty` left out.
+        total_credits: The estimate for the whole job, over all its runs. None if no model with a rate has answered.
+        projection: After a sample, a limit or a stop, the `rows`, `credits`, `tokens` and `seconds` of the rest.
 
     Example:
         print(f"{report.succeeded} of {report.total} rows, {report.usage.total_tokens} tokens")
@@ -89,3 +95,5 @@ class BatchReport(Record):
     concurrency: int
     paused_until: float | None
     skipped: int = 0
+    total_credits: float | None = None
+    projection: Projection | None = None

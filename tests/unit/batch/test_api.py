@@ -47,7 +47,7 @@ async def test_results_are_in_input_order_whatever_finishes_first():
     report = await run_batch(Agent(model=model), ["a", {"id": "x", "prompt": "b\u2028"}, "c"], OUT)
     lines = results()
     assert [(line["id"], line["output_text"]) for line in lines] == [(1, "slow"), ("x", "re: b\u2028"), (3, "re: c")]
-    assert list(lines[0]) == ["id", "status", "output_text", "output", "usage", "error"]
+    assert list(lines[0]) == ["id", "status", "output_text", "output", "usage", "error", "model", "seconds"]
     assert (report.status, report.succeeded, report.usage.requests) == ("success", 3, 3)
     assert report.usage.total_tokens == sum(line["usage"]["total_tokens"] for line in lines) > 0
     assert sorted(path.name for path in Path().iterdir()) == [OUT, f"{OUT}.checkpoint"]
@@ -153,7 +153,9 @@ async def test_a_result_that_arrives_twice_counts_once():
             for _ in range(2):
                 batch.record(row.key, Outcome("success", "x", "x", usage_by_model={"m": Usage(requests=1)}))
 
-    report = await batch_module.execute(Repeating(1), Rows(["a"], Template()), OUT, Identity({}))
+    report = await batch_module.execute(
+        Repeating(1), Rows(["a"], Template()), OUT, Identity({}), batch_module.RunOptions()
+    )
     assert (report.succeeded, report.usage.requests) == (1, 1)
 
 

@@ -28,7 +28,7 @@ RESULT = {
 
 
 def test_a_result_has_its_stored_keys():
-    assert encode_result(OUTCOME, QUOTA) == RESULT
+    assert encode_result(OUTCOME, QUOTA) == {**RESULT, "seconds": 0}
     assert decode_result(RESULT) == (OUTCOME, QUOTA)
 
 

@@ -74,7 +74,7 @@ def encode_result(outcome: Outcome, quota: Quota | None) -> dict[str, Any]:
     usage = {model: encode_usage(spent) for model, spent in outcome.usage_by_model.items()}
     result: dict[str, Any] = {"status": outcome.status, "output_text": outcome.output_text, "error": outcome.error}
     result |= {"usage_by_model": usage, "stop": outcome.stops_the_batch, "quota": _encode_quota(quota)}
-    result |= outcome.encode_citations()
+    result |= {"seconds": outcome.seconds, **outcome.encode_citations()}
     if outcome.output != outcome.output_text:
         result["output"] = outcome.output
     if (size := payload_size(result)) <= MAX_RESULT_BYTES:
@@ -88,7 +88,8 @@ def decode_result(result: Mapping[str, Any]) -> tuple[Outcome, Quota | None]:
     usage = {model: decode_usage(counts) for model, counts in result["usage_by_model"].items()}
     output = result.get("output", result["output_text"])
     citations = tuple(Citation(each["url"], each["title"]) for each in result.get("citations", ()))
-    outcome = Outcome(result["status"], result["output_text"], output, result["error"], usage, citations)
+    seconds = result.get("seconds", 0.0)
+    outcome = Outcome(result["status"], result["output_text"], output, result["error"], usage, citations, seconds)
     return outcome, _decode_quota(result["quota"])
 
 

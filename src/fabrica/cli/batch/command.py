@@ -8,10 +8,10 @@ import click
 
 from fabrica.app.agents import AgentSpec
 from fabrica.app.batch_job import WORKER_KEYS, BatchJob
-from fabrica.batch.batch import execute
+from fabrica.app.wording import credits_text
+from fabrica.batch.batch import RunOptions, execute
 from fabrica.batch.preview import preview
 from fabrica.batch.report import BatchReport
-from fabrica.batch.tables.attachments import Attachments
 from fabrica.batch.tables.rows import Rows
 from fabrica.batch.temporal.server import Temporal
 from fabrica.cli.agent_options import agent_options
@@ -25,8 +25,8 @@ from fabrica.cli.batch.options import (
     share_mcp_option,
     temporal_options,
 )
-from fabrica.cli.batch.progress import duration, showing_progress
-from fabrica.cli.options import json_option, model_options
+from fabrica.cli.batch.progress import cost, duration, showing_progress
+from fabrica.cli.options import given_flags, json_option, model_options
 from fabrica.cli.output import fail, note, print_json, report_usage, say
 from fabrica.core.text import clip
 from fabrica.models.providers import quota_refusal
@@ -42,6 +42,9 @@ _PREVIEW_CHARS = 2000
 @click.command("batch")
 @click.option("--output", "-o", metavar="FILE", help="Where the results go: .xlsx, .csv, .tsv, or else JSON Lines.")
 @input_options
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N rows, as a trial.")
+@click.option("--sample", type=click.IntRange(1), metavar="N", help="Run only N random rows, as a trial.")
+@click.option("--reuse-equal", is_flag=True, help="Pay once for rows with the same prompt.")
 @click.option("--dry-run", is_flag=True, help="Check the input, and show the first prompts and the row count.")
 @concurrency_option
 @click.option("--restart", is_flag=True, help="Drop the earlier results, and run every row.")
@@ -58,6 +61,9 @@ _PREVIEW_CHARS = 2000
 def command(
     given: Input,
     output: str | None,
+    limit: int | None,
+    sample: int | None,
+    reuse_equal: bool,
     dry_run: bool,
     concurrency: int,
     restart: bool,
@@ -76,7 +82,7 @@ def command(
 
     \b
       fabrica batch reviews.xlsx -p "Sum up in one line: {text}" --dry-run
-      fabrica batch reviews.xlsx -p "Sum up in one line: {text}" -o results.xlsx --limit 5
+      fabrica batch reviews.xlsx -p "Sum up in one line: {text}" -o results.xlsx --sample 20
       fabrica batch receipts.csv -p "What is the total?" --attach scan -o totals.csv
       fabrica batch prompts.jsonl -o results.jsonl --temporal localhost:7233
     """
@@ -84,20 +90,25 @@ def command(
     if output is None and not dry_run:
         raise click.UsageError("Missing option '--output' / '-o'. To only look at the prompts, add --dry-run.")
     _check_flags(job, given, temporal, restart=restart, cancel=cancel)
-    rows = _rows(given, job)
+    if sample:
+        refuse(["limit"], "takes the first rows, and --sample takes random ones. Give only one.")
+    else:
+        refuse(["seed"], "needs --sample N.")
+    options = RunOptions(restart, keep_finished, sample, given.seed, reuse_equal)
+    rows = given.rows(job.template(given.prompt, given.attach), job, limit)
     if dry_run or output is None:
-        _show_preview(rows, given.limit or _PREVIEW_ROWS, as_json=as_json)
+        _show_preview(rows, limit or _PREVIEW_ROWS, options, as_json=as_json)
         return
     if share_mcp:
         job = job.sharing_mcp()
     identity = None if cancel else job.identity()
     executor = job.executor(temporal, concurrency, detach=detach, cancel=cancel)
     with showing_progress() as show:
-        work = execute(executor, rows, output, identity, restart=restart, keep_finished=keep_finished, on_progress=show)
+        work = execute(executor, rows, output, identity, options, show)
         report = _run(job.closing(work), on_temporal=bool(temporal))
     _summarise(report, output, as_json=as_json)
     if not cancel:
-        _advise(report, given, can_wait=not quota_refusal(settings))
+        _advise(report, given_flags(["limit", "sample"]), can_wait=not quota_refusal(settings))
 
 
 def _check_flags(job: BatchJob, given: Input, temporal: Temporal | None, *, restart: bool, cancel: bool) -> None:
@@ -119,20 +130,8 @@ def _check_flags(job: BatchJob, given: Input, temporal: Temporal | None, *, rest
         require_approvals(job.spec)
 
 
-def _rows(given: Input, job: BatchJob) -> Rows:
-    return Rows(
-        given.source,
-        job.template(given.prompt, given.attach),
-        sheet=given.sheet,
-        encoding=given.encoding,
-        limit=given.limit,
-        skip_empty=given.skip_empty,
-        attachments=Attachments(job.spec.workspace, job.settings),
-    )
-
-
-def _show_preview(rows: Rows, count: int, *, as_json: bool) -> None:
-    first, total, skipped = asyncio.run(preview(rows, count))
+def _show_preview(rows: Rows, count: int, options: RunOptions, *, as_json: bool) -> None:
+    first, total, skipped = asyncio.run(preview(rows, count, options))
     if as_json:
         prompts = [{"line": row.line, "prompt": row.prompt, "attachments": row.attachments} for row in first]
         print_json({"status": "dry_run", "total": total, "skipped": skipped, "prompts": prompts})
@@ -158,16 +157,21 @@ def _summarise(report: BatchReport, output: str, *, as_json: bool) -> None:
         print_json({**report.model_dump(), "models": list(report.usage_by_model)})
     counts = [f"{report.succeeded:,} succeeded" + (f" ({report.reused:,} of them earlier)" if report.reused else "")]
     counts += [f"{count:,} {name}" for name in ("failed", "pending", "skipped") if (count := getattr(report, name))]
-    note(f"{output}: {', '.join(counts)}. {report.usage.total_tokens:,} tokens in {duration(report.seconds)}.")
+    note(f"{output}: {', '.join(counts)}. {cost(report.usage)} in {duration(report.seconds)}.")
+    if report.total_credits and report.total_credits != report.usage.credits:
+        note(f"The job has used {credits_text(report.total_credits)} over all its runs.")
+    if rest := report.projection:
+        amount = f"{rest.tokens:,} tokens" if rest.credits is None else credits_text(rest.credits)
+        note(f"Projection for the other {rest.rows:,}: about {amount}, in {duration(rest.seconds)}.")
     report_usage(report.usage_by_model)
 
 
-def _advise(report: BatchReport, given: Input, *, can_wait: bool) -> None:
+def _advise(report: BatchReport, trial_flags: set[str], *, can_wait: bool) -> None:
     if report.status == "detached":
         note("The batch is on Temporal. Run the same command without --detach to attach.")
     elif report.status != "success":
         again = "retry them" if report.status == "rows_failed" else "go on"
         waiting = ", or add --wait-for-quota" if can_wait and report.status.startswith("quota_") else ""
         fail(f"{report.error}\nRun the same command to {again}{waiting}.")
-    elif given.limit and report.skipped:
-        note("Run the same command without --limit for the rest. These rows will not be paid for again.")
+    elif trial_flags and report.skipped:
+        note(f"Run the same command without --{min(trial_flags)} for the rest. These rows will not be paid for again.")

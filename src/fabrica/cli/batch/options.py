@@ -9,7 +9,11 @@ import click
 from click.core import ParameterSource
 
 from fabrica.app.agents import AgentSpec
+from fabrica.app.batch_job import BatchJob
 from fabrica.batch.batch import DEFAULT_CONCURRENCY, MAX_CONCURRENCY
+from fabrica.batch.tables.attachments import Attachments
+from fabrica.batch.tables.rows import Rows
+from fabrica.batch.tables.template import Template
 from fabrica.batch.temporal.server import Temporal
 from fabrica.cli.options import Command, stack
 from fabrica.core.errors import InputError
@@ -45,8 +49,19 @@ class Input:
     attach: tuple[str, ...]
     sheet: str | None
     encoding: str | None
-    limit: int | None
     skip_empty: bool
+    seed: int
+
+    def rows(self, template: Template, job: BatchJob, limit: int | None = None) -> Rows:
+        return Rows(
+            self.source,
+            template,
+            sheet=self.sheet,
+            encoding=self.encoding,
+            limit=limit,
+            skip_empty=self.skip_empty,
+            attachments=Attachments(job.spec.workspace, job.settings),
+        )
 
 
 def input_options(command: Command) -> Command:
@@ -63,8 +78,8 @@ def input_options(command: Command) -> Command:
         click.option("--attach", multiple=True, metavar="COLUMN", help="A column of image or PDF paths. Repeatable."),
         click.option("--sheet", metavar="NAME", help="The workbook's sheet.  [default: the first that fits]"),
         click.option("--encoding", metavar="NAME", help="The encoding of a file that is not UTF-8, such as cp1252."),
-        click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N rows, as a trial."),
         click.option("--skip-empty", is_flag=True, help="Skip the rows whose prompt's cells are all empty."),
+        click.option("--seed", type=int, default=0, metavar="N", help="Draw another --sample.  [default: 0]"),
     )(with_input)
 
 

@@ -6,10 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from fabrica.app.wording import credits_text
 from fabrica.batch.report import BatchReport
 from fabrica.cli.output import note
+from fabrica.core.usage import Usage
 
 _LOG_SECONDS = 60.0
+_COUNTDOWN_SECONDS = 100
 _RATE_SECONDS = 120.0  # the rate is that of the recent past
 
 
@@ -27,24 +30,31 @@ class _Figures:
         elapsed = report.seconds - samples[0][0]
         rate = (done - samples[0][1]) / elapsed if elapsed else 0.0
         pace = [f"{done:,}/{done + report.pending:,}"]
-        if report.paused_until:
+        if report.paused_until and (wait := report.paused_until - time.time()) < _COUNTDOWN_SECONDS:
+            pace.append(f"paused, next try in {max(wait, 0):.0f} s")
+        elif report.paused_until:
             pace.append(f"paused until {time.strftime('%a %H:%M', time.localtime(report.paused_until))}")
         elif rate:
             pace += [f"{rate:,.1f} rows/s" if rate >= 1 else f"{rate * 60:.1f} rows/min"]
             pace += [f"{duration(report.pending / rate)} left"]
-        cost = [f"{report.failed:,} failed", f"{report.usage.total_tokens:,} tokens"]
+        spent = [f"{report.failed:,} failed", cost(report.usage)]
         if report.quota and (window := max(report.quota.windows, key=lambda each: each.used_percent, default=None)):
-            cost.append(f"{window.label} quota {window.used_percent:.0f}% used")
+            spent.append(f"{window.label} quota {window.used_percent:.0f}% used")
         self._widest = max(self._widest, report.concurrency)
         if report.concurrency < self._widest:
-            cost.append(f"slowed to {report.concurrency} at once")
-        return ", ".join(pace), ", ".join(cost)
+            spent.append(f"slowed to {report.concurrency} at once")
+        return ", ".join(pace), ", ".join(spent)
 
 
 @contextmanager
 def showing_progress() -> Iterator[Callable[[BatchReport], None]]:
     with (_bar if sys.stderr.isatty() else _log)(_Figures()) as show:
         yield show
+
+
+def cost(usage: Usage) -> str:
+    tokens = f"{usage.total_tokens:,} tokens"
+    return tokens if usage.credits is None else f"{tokens} (about {credits_text(usage.credits)})"
 
 
 def duration(seconds: float) -> str:
@@ -77,11 +87,11 @@ def _bar(figures: _Figures) -> Iterator[Callable[[BatchReport], None]]:
     from fabrica.core.text import printable
 
     def show(report: BatchReport) -> None:
-        pace, cost = figures.describe(report)
+        pace, spent = figures.describe(report)
         line = Table.grid(padding=(0, 1))
         done = report.succeeded + report.failed
         line.add_row(ProgressBar(done + report.pending, done, width=24), Text(pace))
-        live.update(Group(line, Text(printable(cost), "dim")), refresh=True)
+        live.update(Group(line, Text(printable(spent), "dim")), refresh=True)
 
     console = Console(stderr=True)
     with Live(Text("Checking the input"), console=console, auto_refresh=False, transient=True) as live:
