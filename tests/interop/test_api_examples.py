@@ -1,4 +1,4 @@
-"""Every example in a public docstring runs, as the API reference shows it."""
+"""Every example in a public docstring runs, as the API reference shows it. So do those of the latest release."""
 
 import ast
 import asyncio
@@ -18,6 +18,7 @@ import pytest
 from fabrica import Agent
 from fabrica.batch import Temporal, run_batch, run_batch_sync, serve_batches
 from fabrica.fabric import compose_fabric_agent, find_fabric_agent
+from tests.released.samples import LATEST
 from tests.support import ROOT, program
 from tests.support.batches import PNG, temporal_server, write_prompts
 from tests.support.codex_cli import use_codex_cli
@@ -39,16 +40,18 @@ FRAMEWORKS = {
 }
 
 
-def examples():
+def examples(reference):
     """A block right below a heading is a signature. Any other is an example."""
-    for page in sorted([REFERENCE / "api.md", *REFERENCE.glob("api/*.md")]):
+    for page in sorted([reference / "api.md", *reference.glob("api/*.md")]):
         module = "fabrica" if page.stem == "api" else f"fabrica.{page.stem}"
         for name, section in re.findall(r"(?ms)^#+ ([\w.]+)\n(.*?)(?=^#+ |\Z)", page.read_text()):
             for code in re.findall(r"(?ms)(?<!\A\n)^```python\n(.*?)^```", section):
                 yield pytest.param(module, code, id=name, marks=pytest.mark.crewai if "crewai" in code else ())
 
 
-ALL = list(examples())
+TODAY = list(examples(REFERENCE))
+RELEASED = list(examples(LATEST.page("docs/reference")))
+ALL = [each for each in RELEASED if each.values not in [now.values for now in TODAY]] + TODAY
 ON_TEMPORAL = {each.id: each.values[1] for each in ALL if "Temporal(" in each.values[1]}
 
 
@@ -133,4 +136,4 @@ async def test_the_temporal_examples_run(project):
 
 
 def test_the_examples_are_found():
-    assert len(ALL) > 55 and ON_TEMPORAL.keys() == {"serve_batches", "Temporal"}
+    assert len(TODAY) > 55 and len(RELEASED) > 55 and ON_TEMPORAL.keys() == {"serve_batches", "Temporal"}

@@ -1,25 +1,54 @@
-"""The first release's samples, and how to move them into a test's own home."""
+"""The releases' samples, and how to move them into a test's own home."""
 
 import hashlib
 import json
 import shutil
 import sqlite3
 import sys
+import tarfile
 import zlib
 from contextlib import closing
 from pathlib import Path
 
-RELEASE = Path(__file__).parent / "6624c80"
-STORED = RELEASE / "stored"
-WRITTEN = RELEASE / "written"
+HERE = Path(__file__).parent
+WRITTEN = HERE / "written"
 
 
-def stored(name):
-    return json.loads((STORED / name).read_bytes())
+class Release:
+    def __init__(self, commit):
+        self.commit = commit
+        self.folder = HERE / commit / "stored"
+
+    def __str__(self):
+        return self.commit
+
+    def stored(self, name):
+        return json.loads((self.folder / name).read_bytes())
+
+    def surface(self, name):
+        return json.loads((HERE / self.commit / "surface" / name).read_bytes())
+
+    def page(self, name):
+        """The examples of a page of its user docs, such as `docs/guides/agents.md`."""
+        return HERE / self.commit / "examples" / name
+
+    def restore(self, name, target):
+        """Copy a sample byte for byte. A test never opens the sample itself, since SQLite would write to it."""
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.copyfile(self.folder / name, target))
 
 
-def surface_of_release(name):
-    return json.loads((RELEASE / "surface" / name).read_bytes())
+FIRST = Release("6624c80")
+LATEST = Release("dfe4df4")
+RELEASES = [FIRST, LATEST]
+
+
+def python_names(module):
+    """All that the releases' docs show of a module. An older release lists only what the latest no longer shows."""
+    names = {}
+    for release in RELEASES:
+        names |= release.surface("python.json").get(module, {})
+    return names
 
 
 def move_in(home, monkeypatch):
@@ -34,12 +63,6 @@ def moved(data):
     return data.replace(b"/tmp/fabrica-sample/venv/bin", bytes(Path(sys.executable).parent))
 
 
-def restore(name, target):
-    """Copy a sample byte for byte. A test never opens the sample itself, since SQLite would write to it."""
-    Path(target).parent.mkdir(parents=True, exist_ok=True)
-    return Path(shutil.copyfile(STORED / name, target))
-
-
 def move_sessions(store):
     """Change the paths in each session's header, and sign it as format 1 does."""
     with closing(sqlite3.connect(store)) as database, database:
@@ -50,11 +73,26 @@ def move_sessions(store):
             )
 
 
-def restore_codex_home(target):
+def unpack_coding_session(release, data, project):
+    """Its snapshots are filed under a digest of the workspace's path, and their index holds that path."""
+    with tarfile.open(release.folder / "coding/home.tar.gz") as archive:
+        archive.extractall("unpacked", filter="fully_trusted")
+    data.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move("unpacked/data", data)
+    shutil.rmtree(project)
+    shutil.move("unpacked/project", project)
+    move_sessions(data / "sessions.db")
+    (snapshots,) = data.glob("sessions.db-files/*/*.git")
+    snapshots = snapshots.rename(snapshots.with_stem(hashlib.sha256(bytes(project)).hexdigest()[:32]))
+    with closing(sqlite3.connect(snapshots / "turns.db")) as database, database:
+        database.execute("UPDATE workspace SET root = ?", (bytes(project),))
+
+
+def restore_codex_home(release, target):
     """Copy the home that holds a router, change its paths, and sign the receipt as format 1 does."""
-    source = STORED / "router/codex"
+    source = release.folder / "router/codex"
     for file in filter(Path.is_file, source.rglob("*")):
-        copy = restore(file, target / file.relative_to(source))
+        copy = release.restore(file, target / file.relative_to(source))
         copy.write_bytes(moved(copy.read_bytes()))
     file = target / "fabrica-router/installation.json"
     document = json.loads(file.read_bytes())

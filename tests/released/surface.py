@@ -5,6 +5,7 @@ The same code describes a release and today's code, so it uses only public names
 
 import ast
 import inspect
+import re
 import textwrap
 from enum import Enum
 from importlib import import_module, metadata
@@ -28,6 +29,28 @@ def python_surface(module_name):
             surface |= {f"{name}.{member}": about for member, about in _members(value).items()}
             surface |= {f"{name} is a {base.__name__}": "base" for base in _catchable_bases(value)}
     return surface
+
+
+def reference_pages(folder):
+    """Maps each module to its page of the API reference."""
+    pages = {"fabrica": (folder / "api.md").read_text()}
+    for page in sorted(folder.glob("api/*.md")):
+        text = page.read_text()
+        pages[text.split()[1]] = text
+    return pages
+
+
+def documented_part(names, page):
+    """Those of a module's names that its page of the API reference shows. Only they are promised."""
+    sections = dict(re.findall(r"(?ms)^#+ (\w+)\n(.*?)(?=^#+ \w+\n|\Z)", page))
+    shown = {}
+    for name, about in names.items():
+        owner, *rest = re.split(r"\.| is a ", name)
+        section = sections.get(owner, "")
+        mentions = [rf"(?m)(?:^    |[`.(]|, ){word}\b" for word in rest]
+        if section and all(re.search(mention, section) for mention in mentions):
+            shown[name] = about
+    return shown
 
 
 def python_losses(module_name, released):

@@ -1,4 +1,4 @@
-"""A program that was written against the first release keeps working. Additions pass; a loss fails."""
+"""A program that was written against a release keeps working. Additions pass; a loss fails."""
 
 import re
 from importlib import metadata
@@ -9,16 +9,16 @@ import pytest
 import fabrica
 from fabrica.fabric import get_runner
 from tests.released import surface, tour
-from tests.released.samples import surface_of_release
+from tests.released.samples import LATEST, RELEASES, python_names
 
-PYTHON = surface_of_release("python.json")
-ANSWERS = surface_of_release("json.json")
+MODULES = sorted({module for release in RELEASES for module in release.surface("python.json")})
+ANSWERS = LATEST.surface("json.json")
 
 
-@pytest.mark.parametrize("module", [name for name in PYTHON if not name.startswith("fabrica.integrations.")])
+@pytest.mark.parametrize("module", [name for name in MODULES if not name.startswith("fabrica.integrations.")])
 def test_python_names_parameters_and_attributes(module, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "packages/pytest-fabrica/src")
-    losses = surface.python_losses(module, PYTHON[module])
+    losses = surface.python_losses(module, python_names(module))
     assert not losses, "\n".join(losses)
 
 
@@ -31,13 +31,13 @@ def test_the_options_of_a_fabric_runner():
 
 
 def test_commands_and_flags():
-    losses = surface.command_losses(surface_of_release("commands.json"))
+    losses = surface.command_losses(LATEST.surface("commands.json"))
     assert not losses, "\n".join(losses)
     assert metadata.entry_points(group="console_scripts")["fabrica-router-hook"].load()
 
 
 def test_extras():
-    released = {"crewai", "langgraph", "local", "mcp", "otel", "pydantic-ai", "strands", "temporal", "vendor"}
+    released = {"crewai", "langgraph", "local", "mcp", "openai", "otel", "pydantic-ai", "strands", "temporal", "vendor"}
     assert released <= set(metadata.metadata("fabrica-agents").get_all("Provides-Extra"))
 
 
@@ -55,7 +55,7 @@ def test_json_keys_statuses_and_exit_codes(stop, cli, backend):
 def test_error_codes():
     """The tour provokes the common ones. Of the rest, this shows only that the code still spells them."""
     source = "".join(file.read_text() for file in Path(fabrica.__file__).parent.rglob("*.py"))
-    assert set(surface_of_release("error-codes.json")) - set(re.findall(r'"(\w+)"', source)) == set()
+    assert set(LATEST.surface("error-codes.json")) - set(re.findall(r'"(\w+)"', source)) == set()
 
 
 @pytest.mark.parametrize(

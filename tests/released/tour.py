@@ -1,12 +1,21 @@
-"""Calls of every command that prints JSON. A release and today's code take the same tour, and are compared."""
+"""What a release and today's code both do, so that they can be compared: above all, each command that prints JSON."""
 
+import base64
 import json
+import os
 import subprocess
 from pathlib import Path
 
+from fabrica import PAUSE, Agent, ImageMessage
 from fabrica.testing import Fault, Reply
 
 MODEL = ("--model", "gpt-5.6-sol")
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
+PDF = b"%PDF-1.4\n"
+MCP_PORT = 18765  # a sign-in belongs to its server's URL
+MCP_ISSUER_PORT = 18766
 DRAFT = Reply.json(
     {
         "evidence": [{"files": "hello.txt", "change": "greets visitors"}],
@@ -28,6 +37,42 @@ def stage_a_greeting():
     git("config", "user.email", "user@example.com")
     Path("hello.txt").write_text("Hello.\n")
     git("add", "hello.txt")
+
+
+def write_receipts():
+    Path("scan.png").write_bytes(PNG)
+    Path("scan.pdf").write_bytes(PDF)
+    Path("receipts.csv").write_text("text,scan\nTea,scan.png\nRent,scan.pdf\nTip,\nBus,scan.png\nInk,scan.pdf\n")
+
+
+def project_tree():
+    """The mode and the content of everything in the current folder."""
+    tree = {}
+    for path in sorted(Path().rglob("*")):
+        if path.is_symlink():
+            tree[str(path)] = ["link", os.readlink(path)]
+        elif path.is_dir():
+            tree[str(path)] = ["folder"]
+        else:
+            tree[str(path)] = [oct(path.stat().st_mode), path.read_text()]
+    return tree
+
+
+def support_desk(refunded, **options):
+    def refund_order(order: str) -> str:
+        refunded.append(order)
+        return "Refunded."
+
+    billing = Agent("Refund.", name="billing", model="gpt-5.6-sol", tools=[refund_order], approve=lambda call: PAUSE)
+    return Agent("Triage.", name="triage", model="gpt-5.6-sol", tools=[billing.as_handoff(back=True)], **options)
+
+
+def add_up(model):
+    def add(a: int, b: int) -> int:
+        """Add two numbers."""
+        return a + b
+
+    return Agent("Be exact.", model=model, tools=[add], output_type=int).run_sync(ImageMessage(PNG, text="3 + 9?"))
 
 
 def spawn(tool_use_id, **route):
@@ -83,6 +128,24 @@ def commits(ask, backend):
     ask("commit-message")
 
 
+def reviews(ask, backend):
+    finding = {"path": "hello.txt", "quote": "Hello.", "line": 1, "priority": "P1", "fix": "Smile."}
+    backend.script(then=Reply.json({"findings": [{**finding, "title": "It is curt", "reason": "Guests leave."}]}))
+    stage_a_greeting()
+    ask("review", "--staged", *MODEL)
+    ask("review", "--staged", "--fail-on", "P1", *MODEL)
+    ask("review", "--base", "absent")
+
+
+def coding(ask, backend):
+    patch = Reply.call("apply_patch", input="*** Begin Patch\n*** Add File: new.md\n+New.\n*** End Patch")
+    backend.script(patch, "Refused.", patch, "Done.")
+    ask("code", "Try it.", *MODEL)
+    ask("code", "Add it.", "--session", "fix", "--approve", "write", *MODEL)
+    ask("sessions", "undo", "fix")
+    ask("sessions", "undo", "gone")
+
+
 def skills(ask, backend):
     ask("skills", "list")
     ask("skills", "show", "house-style")
@@ -116,7 +179,7 @@ def router(ask, backend):
     ask("router", "install", *home, "--policy", "mood.json")
 
 
-STOPS = {stop.__name__: stop for stop in (agents, account, batches, commits, skills, fabric, router)}
+STOPS = {stop.__name__: stop for stop in (agents, account, batches, commits, reviews, coding, skills, fabric, router)}
 
 
 def visit(stop, cli, backend):

@@ -26,7 +26,7 @@ def documented():
 
 def test_every_code_has_a_cause_and_a_fix():
     text = source()
-    released = json.loads((ROOT / "tests/released/6624c80/surface/error-codes.json").read_text())
+    released = json.loads((ROOT / "tests/released/dfe4df4/surface/error-codes.json").read_text())
     codes = {code for spelling in SPELLINGS for code in re.findall(spelling, text)}
     assert {"paused", "region_refused", "empty_response", "worker_lost"} <= codes
     assert codes.union(released) - NOT_FAILURES - set(documented()) == set()

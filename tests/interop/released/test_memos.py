@@ -1,4 +1,4 @@
-"""A framework's conversation that was saved with the first release goes on, with the reasoning that its memos hold."""
+"""A framework's conversation that was saved with a release goes on, with the reasoning that its memos hold."""
 
 import json
 
@@ -12,7 +12,7 @@ from fabrica.integrations.langchain import FabricaChatModel
 from fabrica.integrations.pydantic_ai import FabricaModel
 from fabrica.integrations.strands import FabricaStrandsModel
 from tests.released import surface
-from tests.released.samples import assert_holds, stored, surface_of_release
+from tests.released.samples import RELEASES, assert_holds, python_names
 
 MODEL = "gpt-5.6-sol"
 
@@ -34,16 +34,17 @@ TALKS = {"langchain": with_langchain, "pydantic_ai": with_pydantic_ai, "strands"
 
 
 @pytest.mark.parametrize("framework", TALKS)
-def test_the_next_request_is_the_one_that_the_release_would_send(framework, backend, monkeypatch):
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_the_next_request_is_the_one_that_the_release_would_send(release, framework, backend, monkeypatch):
     monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
     backend.script("You are welcome.")
-    TALKS[framework](stored(f"memos/{framework}.json"))
+    TALKS[framework](release.stored(f"memos/{framework}.json"))
     sent = backend.requests[0].json["input"]
-    assert_holds(sent, stored(f"memos/{framework}-next-input.json"))
+    assert_holds(sent, release.stored(f"memos/{framework}-next-input.json"))
     assert [item["type"] for item in sent].count("reasoning") == 2
 
 
-@pytest.mark.parametrize("framework", TALKS)
+@pytest.mark.parametrize("framework", [*TALKS, "openai"])
 def test_the_adapters_keep_their_names(framework):
     module = f"fabrica.integrations.{framework}"
-    assert surface.python_losses(module, surface_of_release("python.json")[module]) == []
+    assert surface.python_losses(module, python_names(module)) == []
