@@ -1,70 +1,20 @@
-"""A remote model is an account, a dialect and one retry policy."""
+"""A remote model is an account, a dialect, a transport and one retry policy."""
 
 import asyncio
-import logging
-import random
-import re
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field, replace
+from contextlib import aclosing
+from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING
 
 from fabrica.core.errors import ConfigurationError, ModelError
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, ModelSettings, Retry
-from fabrica.models.account import BASE_HEADERS, Account, Headers
-from fabrica.models.compression import Compression
-from fabrica.models.dialects.base import Dialect, StreamReader
-from fabrica.models.failures import ParameterError, http_failure, with_advice
-from fabrica.models.quota import quota_from_headers
+from fabrica.models.account import Account
+from fabrica.models.dialects.base import Dialect
 from fabrica.models.rates import RATES
+from fabrica.models.retry import RetryPolicy
+from fabrica.models.transports.base import Attempt, Transport
+from fabrica.models.transports.post import Post
 from fabrica.system.settings import Settings
-
-if TYPE_CHECKING:
-    from fabrica.system.http import Reply
-
-MAX_RETRY_AFTER = 120.0  # seconds; a server that asks for more gets its answer reported instead
-_FIRST_BACKOFF = 0.25
-_MAX_BACKOFF = 20.0
-_MAX_ERROR_BYTES = 2**20
-_log = logging.getLogger("fabrica")
-
-
-class RetryPolicy:
-    """One request's failures so far, and when to try again. `error_codes.py` says which of them are final."""
-
-    def __init__(self, max_retries: int) -> None:
-        self.max_retries = max_retries
-        self.failures: list[ModelError] = []
-
-    def is_first(self, error: ModelError) -> bool:
-        """Whether no earlier attempt failed in the same way."""
-        return all(earlier is error or _cause(earlier) != _cause(error) for earlier in self.failures)
-
-    def delay(self, error: ModelError) -> float:
-        """Seconds until the next attempt. Raises `error` if there is to be none."""
-        attempts = sum(failure.retryable for failure in self.failures)
-        if (error.retry_after or 0) > MAX_RETRY_AFTER:
-            raise with_advice(error, f"The server asks for a pause of {error.retry_after:.0f} s: try again then.")
-        if attempts > self.max_retries or (error.code == "idle_timeout" and not self.is_first(error)):
-            raise with_advice(error, f"Gave up after {attempts} attempt{'s' * (attempts > 1)}; try again later.")
-        if error.retry_after is not None:
-            return error.retry_after + random.uniform(0, _FIRST_BACKOFF)
-        return min(_FIRST_BACKOFF * 2.0 ** min(attempts - 1, 16), _MAX_BACKOFF) * random.uniform(0.5, 1)
-
-
-def _cause(error: ModelError) -> str:
-    return error.parameter if isinstance(error, ParameterError) else error.code
-
-
-@dataclass
-class _Attempt:
-    """What was sent, as far as it got."""
-
-    model: str  # a concurrent run may rename the `RemoteModel` meanwhile
-    request: ModelRequest
-    compression: Compression
-    headers: Headers | None = field(default=None, repr=False)  # error reporters show a traceback's variables
-    status: int | None = None
 
 
 class RemoteModel(Model):
@@ -104,33 +54,24 @@ class RemoteModel(Model):
         self.prepare()
         request = self._with_own_settings(request)
         retries = RetryPolicy(self.max_retries)
-        compression = Compression(self.base_url, offered=self.account.takes_zstd)
+        transport = Post(self.account, self.dialect, self.path, self.idle_timeout)
         for number in count(1):
-            attempt = _Attempt(self.name, request, compression)
+            attempt = Attempt(self.name, request, self.dialect.reader(self.name))
             try:
-                reply = await self._send(attempt)
-                async with reply:
-                    if quota := quota_from_headers(reply.headers):
-                        yield quota
-                    chunk = await _first_chunk(reply)
-                    compression.succeeded()
-                    reader = self._reader(attempt.model, reply.headers)
-                    while True:
-                        for event in reader.feed(chunk):
+                await self._authorize(attempt)
+                async with aclosing(transport.exchange(attempt)) as arrivals:
+                    async for events in arrivals:
+                        for event in events:
                             yield event
-                        if reader.response:
-                            break
-                        chunk = await reply.read()
             except ModelError as failure:
-                error = self.account.redact(failure, attempt.headers or {})
+                error = self.account.redact(failure, attempt.headers)
                 if isinstance(error.partial, ModelResponse):
                     error.partial = self.priced(error.partial)
             else:
-                self.dialect.review(request, reader.response)
-                yield self.priced(reader.response)
+                yield self._response(attempt)
                 return
             try:
-                delay = await self._delay_after(error, attempt, retries)
+                delay = await self._delay_after(error, attempt, transport, retries)
             except ModelError as final:
                 raise final.with_traceback(None) from None  # the frames below hold the credentials
             yield Retry(number, delay, error)
@@ -142,49 +83,41 @@ class RemoteModel(Model):
         effort = request.effort or self.reasoning_effort
         return replace(request, effort=effort, settings=self.model_settings | request.settings)
 
-    async def _send(self, attempt: _Attempt) -> "Reply":
-        url = self.account.url(self.path)
-        from fabrica.system import http
-
+    async def _authorize(self, attempt: Attempt) -> None:
         attempt.headers = await self.account.headers(attempt.request.conversation_id)
+        attempt.is_authorized = True
         attempt.request = await self.account.with_defaults(attempt.request, attempt.model)
-        headers = {**BASE_HEADERS, "accept": "text/event-stream", **attempt.headers}
-        body = await attempt.compression.apply(self.dialect.body(attempt.request, attempt.model))
-        if attempt.compression.in_use:
-            headers["content-encoding"] = "zstd"
-        items = len(attempt.request.items)
-        _log.debug("POST %s: model %s, %d items, %d bytes", self.path, attempt.model, items, len(body))
-        reply = await http.request("POST", url, headers, body, idle_timeout=self.idle_timeout, resend=True)
-        attempt.status = reply.status
-        return reply
 
-    def _reader(self, model: str, headers: Headers) -> StreamReader:
-        reader = self.dialect.reader(model)
-        if served := re.fullmatch(r"[\w.:/@-]{1,200}", headers.get("openai-model", "")):
-            reader.model = served[0]
-            if not served[0].lower().startswith(model.lower()):  # more than a date was added
-                self.dialect.warn_once(served[0], f"The provider had {served[0]} answer instead of {model}.")
-        return reader
+    def _response(self, attempt: Attempt) -> ModelResponse:
+        response = attempt.reader.response
+        assert response
+        served = response.model
+        if not served.lower().startswith(attempt.model.lower()):  # more than a date was added
+            self.dialect.warn_once(served, f"The provider had {served} answer instead of {attempt.model}.")
+        self.dialect.review(attempt.request, response)
+        return self.priced(response)
 
-    async def _delay_after(self, error: ModelError, attempt: _Attempt, retries: RetryPolicy) -> float:
+    async def _delay_after(
+        self, error: ModelError, attempt: Attempt, transport: Transport, retries: RetryPolicy
+    ) -> float:
         """Seconds until the next attempt. Raises if there is to be none."""
-        if attempt.compression.fall_back(attempt.status, error):
+        if transport.adapt(attempt, error):
             return 0.0
         retries.failures.append(error)
         if error.retryable:
             return retries.delay(error)
-        if attempt.headers is None:  # the account's own refusal, such as a missing login
+        if not attempt.is_authorized:  # the account's own refusal, such as a missing login
             raise error
         if error.code == "model_unavailable":
             self.name = await self.account.replace_model(attempt.model, error)
-        elif not (retries.is_first(error) and await self._recover(error, attempt, attempt.headers)):
+        elif not (retries.is_first(error) and await self._recover(error, attempt)):
             raise self.account.explain(error)
         return 0.0
 
-    async def _recover(self, error: ModelError, attempt: _Attempt, headers: Headers) -> bool:
+    async def _recover(self, error: ModelError, attempt: Attempt) -> bool:
         """Remove the cause of a final failure if the account or the dialect can. Returns whether one did."""
         if error.code == "authentication_failed":
-            return await self.account.renew(headers)
+            return await self.account.renew(attempt.headers)
         return self.dialect.adapt(error, attempt.request, attempt.model)
 
 
@@ -194,11 +127,3 @@ def checked_settings(given: ModelSettings) -> ModelSettings:
     if unknown := given.keys() - known:
         raise TypeError(f"A model takes no argument {min(unknown)!r}. Its settings are: {', '.join(known)}.")
     return given
-
-
-async def _first_chunk(reply: "Reply") -> bytes:
-    """Raises unless the reply is a stream. Content-Type cannot tell: a stream may have none."""
-    chunk = await reply.read() if reply.status == 200 else b""
-    if reply.status != 200 or chunk.lstrip().startswith((b"{", b"<")):  # some gateways answer 200 with an error
-        raise http_failure(reply.status, reply.headers, chunk + await reply.read_all(_MAX_ERROR_BYTES))
-    return chunk

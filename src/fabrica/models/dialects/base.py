@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from fabrica.core.usage import Usage
 from fabrica.models.dialects.sse import SseParser
 from fabrica.models.failures import ParameterError, broken_stream
 
+_MODEL_HEADERS = ("openai-model", "x-openai-model")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict).encode
 
 
@@ -91,6 +93,12 @@ class StreamReader(ABC):
         self.response: ModelResponse | None = None
         self._parser = SseParser()
         self._saw_event = False
+
+    def take_headers(self, headers: Mapping[str, object]) -> None:
+        """Note which model serves, if the headers say so. It may be another than was asked for."""
+        for name, value in headers.items():
+            if name.lower() in _MODEL_HEADERS and (served := re.fullmatch(r"[\w.:/@-]{1,200}", str(value))):
+                self.model = served[0]
 
     def feed(self, chunk: bytes) -> Iterator[TextDelta | WebSearchCall]:
         """An empty chunk is the end of the stream."""

@@ -1,0 +1,43 @@
+"""What every transport is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass, field
+
+from fabrica.core.errors import ModelError
+from fabrica.core.ports import ModelEvent, ModelRequest
+from fabrica.models.account import Account, Headers
+from fabrica.models.dialects.base import Dialect, StreamReader
+
+
+@dataclass
+class Attempt:
+    """One try at a request, as far as it got."""
+
+    model: str  # a concurrent run may rename the `RemoteModel` meanwhile
+    request: ModelRequest
+    reader: StreamReader
+    headers: Headers = field(default_factory=dict, repr=False)  # error reporters show a traceback's variables
+    is_authorized: bool = False  # the account gave its headers
+
+
+class Transport(ABC):
+    """Carries the attempts of one request. It never decides when to try again: see `RetryPolicy`."""
+
+    def __init__(self, account: Account, dialect: Dialect, path: str, idle_timeout: float) -> None:
+        self._account = account
+        self._dialect = dialect
+        self._url = account.url(path)
+        self._path = path
+        self._idle_timeout = idle_timeout
+
+    @abstractmethod
+    def exchange(self, attempt: Attempt) -> AsyncGenerator[Iterable[ModelEvent], None]:
+        """Send the request, and feed the answer to `attempt.reader` until it holds the response.
+
+        The events that arrive together are yielded together, so that each delta passes through one generator less.
+        """
+
+    @abstractmethod
+    def adapt(self, attempt: Attempt, error: ModelError) -> bool:
+        """Send the next attempt in another way, if this way may have caused `error`. Returns whether it will."""
