@@ -7,6 +7,7 @@ from typing import Any
 
 from fabrica.app.spec import AgentSpec
 from fabrica.core.errors import ConfigurationError, InputError
+from fabrica.models.providers import takes_base_url
 from fabrica.sessions.headers import Header
 from fabrica.sessions.store import Store
 from fabrica.system.settings import Settings, load_settings
@@ -61,7 +62,7 @@ def stored_settings(header: Header, current: Settings) -> Settings:
 
 
 def _base_url(stored: Mapping[str, Any], current: Settings) -> str | None:
-    if stored["provider"] not in ("responses", "chat"):
+    if not takes_base_url(stored["provider"]):
         return None
     if current.shown_base_url == stored["base_url"]:
         return current.base_url  # with its query, which is not stored

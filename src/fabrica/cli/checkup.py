@@ -13,7 +13,7 @@ from fabrica.models.chatgpt.login import ChatGPTLogin
 from fabrica.models.chatgpt.terms import plan_in_use
 from fabrica.models.codex.login import Login
 from fabrica.models.failures import reset_time
-from fabrica.models.providers import load_model
+from fabrica.models.providers import load_model, runs_locally, subscription_url, uses_codex_login, uses_sign_in
 from fabrica.system.extras import EXTRAS, has_extra, require_extra
 from fabrica.system.process import run_process
 from fabrica.system.sandbox.bubblewrap import sandbox_problem
@@ -43,16 +43,14 @@ def setting_rows(settings: Settings) -> dict[str, dict[str, Any]]:
     values = {key: getattr(settings, key) for key in KEYS}
     values["api_key"] = settings.api_key and "(set)"
     values["base_url"] = settings.shown_base_url
-    if settings.provider == "codex":
-        values["model"] = settings.model or default_model(settings.codex_base_url)
-    if settings.provider == "chatgpt":
-        values["model"] = settings.model or default_model(settings.chatgpt_base_url)
+    if url := subscription_url(settings):
+        values["model"] = settings.model or default_model(url)
     return {key: {"value": value, "source": settings.sources.get(key, "default")} for key, value in values.items()}
 
 
 def _provider(settings: Settings) -> Check:
     try:
-        if settings.provider == "local":
+        if runs_locally(settings):
             require_extra("local", "The local provider")
         load_model(settings=settings)
     except FabricaError as error:
@@ -62,7 +60,7 @@ def _provider(settings: Settings) -> Check:
 
 def _logins(settings: Settings) -> list[Check]:
     sign_in = _chatgpt_login(settings)
-    if settings.provider == "chatgpt":
+    if uses_sign_in(settings):
         return [sign_in]
     codex = _program("codex", "Only the provider codex needs it: npm install -g @openai/codex")
     checks = [_codex_login(settings, can_renew=codex.level == "ok"), codex]
@@ -81,7 +79,7 @@ def _chatgpt_login(settings: Settings) -> Check:
 
 
 def _codex_login(settings: Settings, *, can_renew: bool) -> Check:
-    failed: Literal["problem", "warning"] = "problem" if settings.provider == "codex" else "warning"
+    failed: Literal["problem", "warning"] = "problem" if uses_codex_login(settings) else "warning"
     login = Login(settings.codex_auth_file)
     try:
         credentials = login.read()

@@ -16,6 +16,7 @@ from fabrica.models.chatgpt import terms
 from fabrica.models.chatgpt.callback import Callback
 from fabrica.models.chatgpt.flow import SignInAttempt
 from fabrica.models.chatgpt.login import ChatGPTLogin
+from fabrica.models.providers import uses_sign_in
 from fabrica.system.settings import load_settings, user_file
 
 _MAX_PASTE_BYTES = 2**16
@@ -118,6 +119,6 @@ def _choose_provider() -> None:
     except OSError as error:
         note(f"Warning: Cannot change {user_file()}: {error.strerror}.")
     settings = load_settings()
-    if settings.provider != "chatgpt":
+    if not uses_sign_in(settings):
         source = settings.sources.get("provider", "the default")
         say(f"The provider is still {settings.provider} ({source}). To use this sign-in, pass `--provider chatgpt`.")

@@ -8,6 +8,7 @@ from fabrica.cli.output import say
 from fabrica.cli.provider_setting import remove_provider
 from fabrica.models.chatgpt.flow import sign_out
 from fabrica.models.chatgpt.store import SignInStore
+from fabrica.models.providers import uses_sign_in
 from fabrica.system.settings import load_settings, user_file
 
 
@@ -26,5 +27,5 @@ def command(forget_account: bool) -> None:
     if remove_provider(user_file()):
         say(f'Removed provider = "chatgpt" from {user_file()}.')
     settings = load_settings()
-    if settings.provider == "chatgpt":
+    if uses_sign_in(settings):
         say(f"The provider is still chatgpt ({settings.sources['provider']}), so runs will ask you to sign in.")

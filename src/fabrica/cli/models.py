@@ -7,7 +7,7 @@ import click
 from fabrica.app.account import listed_models, model_row
 from fabrica.cli.options import json_option, model_options
 from fabrica.cli.output import note, print_json, say_table
-from fabrica.models.providers import load_model
+from fabrica.models.providers import load_model, needs_model_name
 from fabrica.system.settings import Settings
 
 
@@ -23,8 +23,7 @@ def command(as_json: bool, settings: Settings) -> None:
     fabrica models
     fabrica models --provider chat --base-url http://localhost:11434/v1
     """
-    needs_name = settings.provider in ("responses", "chat") and settings.model is None
-    model = load_model("" if needs_name else None, settings)
+    model = load_model("" if needs_model_name(settings) else None, settings)
     listed = asyncio.run(listed_models(model))
     if as_json:
         print_json({"models": [{**info.model_dump(), "selected": info.name == model.name} for info in listed]})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from fabrica.core.ports import Model
 from fabrica.fabric.documents import located
-from fabrica.models.providers import load_model
+from fabrica.models.providers import load_model, runs_locally, subscription_url
 from fabrica.system.settings import Settings
 
 if TYPE_CHECKING:
@@ -36,10 +36,10 @@ def choose_model(llm: str, chosen: Model | str | None, settings: Settings) -> Mo
     """The caller's model, a flag's or the environment's; else the manifest's `llm`; else the configured one."""
     if chosen or not llm or settings.sources.get("model") in ("--model", "FABRICA_MODEL"):
         return load_model(chosen, settings)
-    on_subscription = settings.provider in ("codex", "chatgpt")
+    on_subscription = subscription_url(settings) is not None
     name = llm.removeprefix("openai/") if on_subscription else str(llm)
     # For the local provider a name is a download or a file to load, which is the user's choice alone.
-    if settings.provider == "local" or (on_subscription and _NOT_ON_CODEX.search(name)):
+    if runs_locally(settings) or (on_subscription and _NOT_ON_CODEX.search(name)):
         model = load_model(None, settings)
         message = f"the {settings.provider} provider does not take `llm: {llm}`. Using {model.name}."
         logging.getLogger("fabrica").warning("%s", located(llm, message))

@@ -19,7 +19,26 @@ def load_model(model: Model | str | None = None, settings: "Settings | None" = N
 
 def needs_model_name(settings: "Settings") -> bool:
     """Whether the settings name no model, and their provider has no default."""
-    return settings.model is None and settings.provider in ("responses", "chat")
+    return settings.model is None and takes_base_url(settings.provider)
+
+
+def takes_base_url(provider: str) -> bool:
+    """Whether the provider is any server that the user names."""
+    return provider in ("responses", "chat")
+
+
+def uses_codex_login(settings: "Settings") -> bool:
+    return settings.provider == "codex"
+
+
+def uses_sign_in(settings: "Settings") -> bool:
+    """Whether the provider is reached with the sign-in that `fabrica login` makes. It cannot read its quota."""
+    return settings.provider == "chatgpt"
+
+
+def subscription_url(settings: "Settings") -> str | None:
+    """Where the subscription is reached. None if the provider is no subscription."""
+    return {"codex": settings.codex_base_url, "chatgpt": settings.chatgpt_base_url}.get(settings.provider)
 
 
 def runs_locally(settings: "Settings") -> bool:
@@ -54,7 +73,7 @@ def _from_settings(model: str | None, settings: "Settings | None") -> Model:
     settings = settings or load_settings()
     if model is not None:
         settings = replace(settings, model=model)
-    if settings.provider in ("responses", "chat"):
+    if takes_base_url(settings.provider):
         return _endpoint_model(settings)
     if settings.sources.get("base_url") == "--base-url":
         raise ConfigurationError("--base-url is for the providers responses and chat. Add --provider with one of them.")

@@ -19,6 +19,7 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 VERBOSITIES = ("low", "medium", "high")
 PROJECT_FILE = ".fabrica.toml"
 PROJECT_KEYS = ("model", "reasoning_effort", "exclude")  # a cloned repository is untrusted
+_USER_ONLY_KEYS = {"local": ("model",)}  # by provider. A local model is a download or a file to load
 ALLOWLIST_VARIABLES = ("FABRICA_TOOL_IMPORT_ALLOWLIST", "AGENTIC_FABRIC_TOOL_IMPORT_ALLOWLIST")
 _MAX_FILE_BYTES = 2**20
 
@@ -64,19 +65,23 @@ def load_settings(*, cwd: Path | None = None, **flags: object) -> Settings:
     layers += [(key, value, f"--{key.replace('_', '-')}") for key, value in flags.items() if value is not None]
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
-    for key, raw, source in layers:
+    for key, raw, source in _without_user_only_keys(layers):
         value = _parse(key, raw, source)
         if key == "exclude" and key in values:
             value, source = values[key] + value, f"{sources[key]}, {source}"
         values[key], sources[key] = value, source
-    if values.get("provider") == "local" and sources.get("model", "").endswith(PROJECT_FILE):
-        # For this provider a model is a download or a file to load, which is the user's choice alone.
-        logging.getLogger("fabrica").warning("The local provider ignores `model` in %s.", sources.pop("model"))
-        del values["model"]
-        for key, raw, source in _user_layer():
-            if key == "model":
-                values[key], sources[key] = _parse(key, raw, source), source
     return Settings(**values, tool_import_allowlist=_import_allowlist(), sources=sources)
+
+
+def _without_user_only_keys(layers: list[tuple[str, object, str]]) -> Iterator[tuple[str, object, str]]:
+    """Leave out what a project may not set for the provider in use."""
+    providers = [_parse(key, raw, source) for key, raw, source in layers if key == "provider"]
+    provider = str(providers[-1]) if providers else Settings.provider
+    for key, raw, source in layers:
+        if key in _USER_ONLY_KEYS.get(provider, ()) and source.endswith(PROJECT_FILE):
+            logging.getLogger("fabrica").warning("The %s provider ignores `%s` in %s.", provider, key, source)
+        else:
+            yield key, raw, source
 
 
 def user_file() -> Path:
