@@ -44,6 +44,7 @@ def backend(home, monkeypatch):
 @pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr("fabrica.models.retry._FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("fabrica.models.retry.OUTAGE_SECONDS", 0.0)
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ class EndpointModel(RemoteModel):
         context_window: int | None = None,
         extra_body: Mapping[str, Any] | None = None,
         idle_timeout: float = Settings.idle_timeout,
-        max_retries: int = Settings.max_retries,
+        max_retries: int | None = None,
         **model_settings: Unpack[ModelSettings],
     ) -> None:
         super().__init__(
@@ -93,7 +93,8 @@ class ResponsesModel(EndpointModel):
         context_window: In tokens; 128,000 by default. A history that nears it is compacted.
         extra_body: Added to every request, for what only one server understands. Its `tools` join the agent's.
         idle_timeout: Seconds of silence after which an attempt is given up.
-        max_retries: How many more attempts follow a failure that may pass.
+        max_retries: How many more attempts follow a failure that may pass. By default 5, and once a run has had an
+            answer, an outage is waited out for five minutes.
         model_settings: Such as `temperature=0`, for requests that do not set them.
 
     Example:

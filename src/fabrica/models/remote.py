@@ -1,11 +1,14 @@
 """A remote model is an account, a dialect, a transport and one retry policy."""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import count
 
+from fabrica.core.context import RunContext
 from fabrica.core.errors import ConfigurationError, ModelError
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, ModelSettings, Retry
 from fabrica.models.account import Account
@@ -15,6 +18,8 @@ from fabrica.models.retry import RetryPolicy
 from fabrica.models.transports.base import Attempt, Transport
 from fabrica.models.transports.post import Post
 from fabrica.system.settings import Settings
+
+_REMEMBERED_ANSWERS = 4096
 
 
 class RemoteModel(Model):
@@ -32,6 +37,7 @@ class RemoteModel(Model):
         self.account = account
         self.dialect = dialect
         self.can_search = dialect.can_search
+        self._answered: deque[str | None] = deque(maxlen=_REMEMBERED_ANSWERS)  # conversation ids, latest first
         for name, value in attributes.items():
             if value is not None:
                 setattr(self, name, value)
@@ -53,7 +59,7 @@ class RemoteModel(Model):
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         self.prepare()
         request = self._with_own_settings(request)
-        retries = RetryPolicy(self.max_retries)
+        retries = RetryPolicy(self.max_retries, is_patient=self._is_patient(request))
         transport = Post(self.account, self.dialect, self.path, self.idle_timeout)
         for number in count(1):
             attempt = Attempt(self.name, request, self.dialect.reader(self.name))
@@ -74,8 +80,17 @@ class RemoteModel(Model):
                 delay = await self._delay_after(error, attempt, transport, retries)
             except ModelError as final:
                 raise final.with_traceback(None) from None  # the frames below hold the credentials
+            next_attempt_at = time.monotonic() + delay  # a batch may hold us at the event, which counts as waiting
             yield Retry(number, delay, error)
-            await asyncio.sleep(delay)
+            await asyncio.sleep(next_attempt_at - time.monotonic())
+
+    def _is_patient(self, request: ModelRequest) -> bool:
+        """Whether to wait out an outage. Until this run or batch has had an answer, the URL may just be wrong."""
+        if "max_retries" in vars(self):  # the user's own limit
+            return False
+        if request.conversation_id is None or RunContext.current():  # a summary, or a child agent's request
+            return bool(self._answered)
+        return request.conversation_id in self._answered
 
     def _with_own_settings(self, request: ModelRequest) -> ModelRequest:
         if request.web_search and not self.can_search:
@@ -91,6 +106,7 @@ class RemoteModel(Model):
     def _response(self, attempt: Attempt) -> ModelResponse:
         response = attempt.reader.response
         assert response
+        self._answered.appendleft(attempt.request.conversation_id)
         served = response.model
         if not served.lower().startswith(attempt.model.lower()):  # more than a date was added
             self.dialect.warn_once(served, f"The provider had {served} answer instead of {attempt.model}.")
@@ -105,7 +121,7 @@ class RemoteModel(Model):
             return 0.0
         retries.failures.append(error)
         if error.retryable:
-            return retries.delay(error)
+            return retries.delay(error, had_output=attempt.reader.has_output)
         if not attempt.is_authorized:  # the account's own refusal, such as a missing login
             raise error
         if error.code == "model_unavailable":

@@ -122,9 +122,11 @@ class SubscriptionModel(RemoteModel):
             settings = replace(settings, model=None, context_window=None)
         self.rates = {**self.rates, **settings.rates}
         self.model_settings = _verbosity(settings.verbosity) | self.model_settings
-        for key in ("model", "reasoning_effort", "context_window", "idle_timeout", "max_retries"):
+        for key in ("model", "reasoning_effort", "context_window", "idle_timeout"):
             if (value := getattr(settings, key)) is not None:
                 vars(self).setdefault("name" if key == "model" else key, value)
+        if settings.chosen_max_retries is not None:
+            vars(self).setdefault("max_retries", settings.max_retries)
 
 
 def _verbosity(level: Any) -> ModelSettings:

@@ -54,6 +54,12 @@ class Settings:
     no_sandbox: bool = False  # run commands unconfined, on a machine that is itself thrown away
 
     @property
+    def chosen_max_retries(self) -> int | None:
+        """None unless the user set `max_retries`. Only then does it cut short the wait in an outage."""
+        is_chosen = "max_retries" in self.sources or self.max_retries != Settings.max_retries
+        return self.max_retries if is_chosen else None
+
+    @property
     def shown_base_url(self) -> str | None:
         """Fit to print or store: some services take their key in the query."""
         return self.base_url and self.base_url.partition("?")[0]

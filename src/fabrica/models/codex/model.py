@@ -23,7 +23,8 @@ class CodexModel(SubscriptionModel):
         reasoning_effort: For requests that name none, such as `"high"`. By default the one in the model's catalogue.
         context_window: In tokens. A history that nears it is compacted.
         idle_timeout: Seconds of silence after which an attempt is given up.
-        max_retries: How many more attempts follow a failure that may pass.
+        max_retries: How many more attempts follow a failure that may pass. By default 5, and once a run has had an
+            answer, an outage is waited out for five minutes.
         settings: Used instead of reading the environment and the configuration files.
         model_settings: The subscription takes `verbosity` and `parallel_tool_calls`. Any other gets one warning.
 

@@ -91,6 +91,7 @@ class StreamReader(ABC):
     def __init__(self, model: str) -> None:
         self.model = model  # the one that serves
         self.response: ModelResponse | None = None
+        self.has_output = False  # the model has begun to write
         self._parser = SseParser()
         self._saw_event = False
 

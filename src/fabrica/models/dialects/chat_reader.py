@@ -72,6 +72,7 @@ class ChatReader(StreamReader):
             raise failure(error)
         if event.get("object") == "error":  # older versions of vLLM
             raise failure(event)
+        self.has_output = self.has_output or bool(choice)
         self._usage = event.get("usage") or self._usage
         text = self._take_delta(choice.get("delta") or {})
         for reason in filter(None, (choice.get("finish_reason"), choice.get("native_finish_reason"))):

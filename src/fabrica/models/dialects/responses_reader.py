@@ -56,7 +56,9 @@ class ResponsesReader(StreamReader):
         if name in _SKIPPED or not data or data == b"[DONE]":
             return None
         event = _decode(data.decode())
-        match event.get("type") or name.decode():
+        kind = event.get("type") or name.decode()
+        self.has_output = self.has_output or kind.startswith("response.output_")
+        match kind:
             case "response.output_text.delta":
                 if event.get("item_id") not in self._commentary and (text := _text(event["delta"])):
                     self._answer.append(text)
@@ -71,7 +73,7 @@ class ResponsesReader(StreamReader):
                 return item if isinstance(item, WebSearchCall) else None
             case "response.completed":
                 self._finish(event["response"].get("status"), event["response"])
-            case "response.incomplete" | "response.failed" as kind:
+            case "response.incomplete" | "response.failed":
                 self._finish(kind.removeprefix("response."), event.get("response") or {})
             case "error":  # `response.failed` may follow, and either may hold the details
                 details = event.get("error") or event
