@@ -6,7 +6,9 @@ from fabrica.core.version import __version__ as __version__
 TYPE_CHECKING = False  # see core/lazy.py
 if TYPE_CHECKING:
     from fabrica.agent.facade import Agent, AgentOptions, Compaction, Handoff
+    from fabrica.core.approval import PAUSE, Consent
     from fabrica.core.context import RunContext
+    from fabrica.core.details import CommandDetails, EditDetails
     from fabrica.core.errors import (
         ConfigurationError,
         FabricaError,
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     )
     from fabrica.core.events import (
         AgentEvent,
+        ChildEvent,
         Event,
         NextState,
         PartialOutputEvent,
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
         ReasoningEvent,
         ResponseEvent,
         RetryEvent,
+        SteeringEvent,
         TaskFailedEvent,
         TextDeltaEvent,
         ToolEvent,
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
         UsageEvent,
     )
     from fabrica.core.history import History, history_from_json, history_to_json
+    from fabrica.core.inbox import Inbox
     from fabrica.core.messages import (
         AssistantMessage,
         Citation,
@@ -48,7 +53,6 @@ if TYPE_CHECKING:
     )
     from fabrica.core.ports import ModelSettings, Toolset
     from fabrica.core.results import RunResult
-    from fabrica.core.toolbox import PAUSE, Consent
     from fabrica.core.tools import (
         FilePart,
         ImagePart,
@@ -72,14 +76,16 @@ else:
             "RunFailedError ToolError",
             "fabrica.core.events": "AgentEvent Event NextState PartialOutputEvent ProgressEvent "
             "ReasoningEvent ResponseEvent RetryEvent TaskFailedEvent TextDeltaEvent "
-            "ToolEvent ToolExecutionResult UsageEvent",
+            "ToolEvent ToolExecutionResult UsageEvent ChildEvent SteeringEvent",
             "fabrica.core.history": "History history_from_json history_to_json",
             "fabrica.core.messages": "AssistantMessage Citation FileMessage ImageMessage Item Message "
             "OpaqueItem Reasoning TextMessage ToolCallRequest ToolCallResult "
             "WebSearchCall",
             "fabrica.core.ports": "ModelSettings Toolset",
             "fabrica.core.results": "RunResult",
-            "fabrica.core.toolbox": "PAUSE Consent",
+            "fabrica.core.approval": "PAUSE Consent",
+            "fabrica.core.details": "CommandDetails EditDetails",
+            "fabrica.core.inbox": "Inbox",
             "fabrica.core.tools": "FilePart ImagePart JsonPart RegisteredTool TextPart ToolDefinition "
             "ToolImagePart ToolJSONPart ToolOutput ToolTextPart",
             "fabrica.core.usage": "Quota QuotaWindow Rate Usage",
@@ -92,10 +98,13 @@ __all__ = [
     "AgentEvent",
     "AgentOptions",
     "AssistantMessage",
+    "ChildEvent",
     "Citation",
+    "CommandDetails",
     "Compaction",
     "ConfigurationError",
     "Consent",
+    "EditDetails",
     "Event",
     "FabricaError",
     "FileMessage",
@@ -104,6 +113,7 @@ __all__ = [
     "History",
     "ImageMessage",
     "ImagePart",
+    "Inbox",
     "InputError",
     "Item",
     "JsonPart",
@@ -126,6 +136,7 @@ __all__ = [
     "RunContext",
     "RunFailedError",
     "RunResult",
+    "SteeringEvent",
     "TaskFailedEvent",
     "TextDeltaEvent",
     "TextMessage",

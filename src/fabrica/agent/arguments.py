@@ -4,8 +4,10 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
+from fabrica.core.approval import Approver
+from fabrica.core.approvers import ApproveFunction
 from fabrica.core.budget import DEFAULT_MAX_STEPS, Budget, require_positive
 from fabrica.core.callbacks import Callback
 from fabrica.core.context import RunContext
@@ -13,7 +15,7 @@ from fabrica.core.errors import FabricaError, InputError, ToolError
 from fabrica.core.events import NextState
 from fabrica.core.ports import Model, ModelSettings, Toolset
 from fabrica.core.routing import ChildLimits, Route, RoutingRules
-from fabrica.core.toolbox import MAX_RESULT_CHARS, Approver, Toolbox, ToolRules
+from fabrica.core.toolbox import MAX_RESULT_CHARS, Toolbox, ToolRules
 from fabrica.core.tools import RegisteredTool, ToolDefinition, WebSearch
 from fabrica.models.providers import load_model
 from fabrica.system.attachments import read_file_part
@@ -50,7 +52,7 @@ class AgentOptions(TypedDict, total=False):
     mode: Literal["direct", "graph"] | None
     state_models: Mapping[NextState, Model | str] | Mapping[str, Model | str] | None
     tools: Iterable[Tool] | None
-    approve: Approver | None
+    approve: ApproveFunction | Approver | None
     concurrent_tools: bool
     tool_timeout: float | None
     max_tool_result_chars: int
@@ -71,6 +73,7 @@ class Blueprint:
     ) -> None:
         _check_arguments(instructions, check, options)
         self.options = options
+        self._typing = {"output_type": output_type, "deps_type": deps_type, "check": check}
         self.name = options.get("name", "agent")
         self.instructions = instructions
         self.budget = Budget(
@@ -79,16 +82,29 @@ class Blueprint:
         self.output = _output_type(output_type)
         self.needs_deps = deps_type not in (None, type(None))
         self.check = Callback(check, 1) if callable(check) else None
+        approve = options.get("approve")
+        self.approve = Callback(approve, 1) if callable(approve) else approve
         self.loaded_models: dict[NextState, Model] | None = None
         self._choices = _model_choices(options)
         self._guard = _quota_guard(options)
 
-        tools = list(options.get("tools") or ())
+        tools = [_checked(tool) for tool in options.get("tools") or ()]
+        options["tools"] = tools  # for `changed`: an iterator can be read only once, and a schema is slow to build
         self.handoffs = {tool.definition.name: tool for tool in tools if isinstance(tool, Handoff)}
         self.toolsets = [tool for tool in tools if isinstance(tool, Toolset)]
         self.web_search = next((tool for tool in tools if isinstance(tool, WebSearch)), None)
         self.tools = [registered(tool) for tool in tools if not isinstance(tool, Toolset | WebSearch)]
         self.toolbox = Toolbox(self.tools, _tool_rules(options))
+
+    def changed(self, **changes: Any) -> "Blueprint":
+        """A copy with other arguments, which are checked as the first ones were."""
+        arguments: dict[str, Any] = {**self._typing, **self.options, "name": self.name}
+        if changes.keys() & {"model", "default_model"}:
+            arguments.pop("model", None)
+            arguments.pop("default_model", None)
+        arguments.update(changes)
+        output_type, deps_type, check = (arguments.pop(name) for name in self._typing)
+        return Blueprint(self.instructions, output_type, deps_type, check, cast(AgentOptions, arguments))
 
     @cached_property
     def _settings(self) -> Settings | None:
@@ -102,6 +118,10 @@ class Blueprint:
             models = {id(choice): load_model(choice, self._settings) for choice in self._choices.values()}
             self.loaded_models = {state: models[id(choice)] for state, choice in self._choices.items()}
         return self.loaded_models
+
+    def loaded_model(self) -> Model | None:
+        """The model that responds, once a run has loaded it."""
+        return self.loaded_models[NextState.response] if self.loaded_models else None
 
     def routes(self) -> list[Route]:
         effort = self.options.get("reasoning_effort")
@@ -164,11 +184,13 @@ def brief_of(agent: Blueprint) -> str:
     return ""
 
 
-def registered(tool: Callable[..., Any] | RegisteredTool | Handoff) -> RegisteredTool:
-    if isinstance(tool, RegisteredTool):
+def registered(tool: RegisteredTool | Handoff) -> RegisteredTool:
+    return _handoff_tool(tool) if isinstance(tool, Handoff) else tool
+
+
+def _checked(tool: Tool) -> RegisteredTool | Toolset | WebSearch | Handoff:
+    if isinstance(tool, RegisteredTool | Toolset | WebSearch | Handoff):
         return tool
-    if isinstance(tool, Handoff):
-        return _handoff_tool(tool)
     from fabrica.tools.functions import function_tool
 
     return function_tool(tool)
@@ -199,20 +221,21 @@ def _check_arguments(instructions: object, check: object, options: AgentOptions)
         raise InputError(f"`instructions` is text or a function that gives it, not {type(instructions).__name__}.")
     if check is not None and not callable(check):
         raise InputError(f"`check` is a function of the output, not {type(check).__name__}.")
+    approve: object = options.get("approve")
+    if not (approve is None or callable(approve) or isinstance(approve, Approver)):
+        raise InputError(f"`approve` is a function of the call, not {type(approve).__name__}.")
     known = ModelSettings.__optional_keys__
     if unknown := (options.get("model_settings") or {}).keys() - known:
         raise InputError(f"Unknown model setting {min(unknown)!r}. The settings are: {', '.join(sorted(known))}.")
 
 
 def _tool_rules(options: AgentOptions) -> ToolRules:
-    approve = options.get("approve")
     rules = ToolRules(
         read_image=image_url,
         read_file=read_file_part,
         max_result_chars=options.get("max_tool_result_chars", MAX_RESULT_CHARS),
         timeout=options.get("tool_timeout"),
         concurrent=options.get("concurrent_tools", False),
-        approve=Callback(approve, 1) if approve else None,
     )
     require_positive(max_tool_result_chars=rules.max_result_chars or 0, tool_timeout=rules.timeout)
     return rules

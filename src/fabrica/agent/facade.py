@@ -5,16 +5,18 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
-from typing import Any, Generic, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, overload
 
 from fabrica.agent.arguments import AgentOptions, Blueprint, Handoff, Instructions, Tool, brief_of, handoff_to
-from fabrica.agent.launch import Approvals, Launch, Prompt, open_journal
+from fabrica.agent.launch import Approvals, Launch, Prompt, open_journal, with_file_read
 from fabrica.agent.participants import Participants
 from fabrica.core import threads
+from fabrica.core.approval import CallPaused
 from fabrica.core.context import RunContext
 from fabrica.core.errors import InputError, ToolError
-from fabrica.core.events import Event, NextState, result_of
+from fabrica.core.events import Event, result_of
 from fabrica.core.history import History
+from fabrica.core.inbox import Inbox
 from fabrica.core.messages import Item, Message
 from fabrica.core.ports import Model
 from fabrica.core.results import RunResult
@@ -23,6 +25,9 @@ from fabrica.core.usage import Usage
 from fabrica.engine.loop import Run
 from fabrica.engine.transcript import Transcript
 
+if TYPE_CHECKING:
+    from fabrica.sessions import Session
+
 if sys.version_info >= (3, 13):
     from typing import TypeVar
 else:  # for `default=`
@@ -30,6 +35,7 @@ else:  # for `default=`
 
 __all__ = ["Agent", "AgentOptions", "Compaction", "Handoff", "Prompt", "Tool"]
 
+_ASSIGNABLE = {*AgentOptions.__optional_keys__, "output_type", "deps_type", "check"} - {"name"}
 OutputT = TypeVar("OutputT")
 DepsT = TypeVar("DepsT", default=Any)
 TypedInstructions = str | Callable[[], str | Awaitable[str]] | Callable[[RunContext[DepsT]], str | Awaitable[str]]
@@ -56,7 +62,8 @@ class Agent(Generic[OutputT, DepsT]):
         agent = Agent("Be brief.", tools=[add])
         print(agent.run_sync("What is 3 + 9?").output)
 
-    An agent holds no state between runs, so one can serve many at once. Constructing it does no I/O.
+    An agent holds no state between runs, so one can serve many at once. Constructing it does no I/O. An argument
+    can be changed for later runs by assigning it: `agent.model = "gpt-6-luna"`.
 
     Args:
         instructions: Text, or a sync or async function that gives it at the start of each run.
@@ -156,6 +163,9 @@ class Agent(Generic[OutputT, DepsT]):
         history: Sequence[Item] = (),
         deps: DepsT | None = None,
         approvals: Approvals | None = None,
+        model: Model | str | None = None,
+        session: "str | Session | None" = None,
+        inbox: Inbox | None = None,
     ) -> RunResult[OutputT]:
         """Run to the end. A failed run is a result too: see `succeeded`. Only wrong arguments raise.
 
@@ -165,8 +175,20 @@ class Agent(Generic[OutputT, DepsT]):
             history: The `history` of an earlier result, to continue that conversation.
             deps: Anything that tools, instructions and checks need. They get it as `context.deps`.
             approvals: For a paused run, a decision by `call_id`: True, False, or a reason to deny the call.
+            model: For this run, instead of the agent's.
+            session: For this run, instead of the agent's.
+            inbox: An `Inbox`, through which you can steer the run while it works.
         """
-        stream = self.run_stream(prompt, messages=messages, history=history, deps=deps, approvals=approvals)
+        stream = self.run_stream(
+            prompt,
+            messages=messages,
+            history=history,
+            deps=deps,
+            approvals=approvals,
+            model=model,
+            session=session,
+            inbox=inbox,
+        )
         async with aclosing(stream) as events:
             async for event in events:  # noqa: B007
                 pass
@@ -182,9 +204,23 @@ class Agent(Generic[OutputT, DepsT]):
         history: Sequence[Item] = (),
         deps: DepsT | None = None,
         approvals: Approvals | None = None,
+        model: Model | str | None = None,
+        session: "str | Session | None" = None,
+        inbox: Inbox | None = None,
     ) -> RunResult[OutputT]:
         """`run` for sync code. It works in a notebook too."""
-        return threads.run_sync(self.run(prompt, messages=messages, history=history, deps=deps, approvals=approvals))
+        return threads.run_sync(
+            self.run(
+                prompt,
+                messages=messages,
+                history=history,
+                deps=deps,
+                approvals=approvals,
+                model=model,
+                session=session,
+                inbox=inbox,
+            )
+        )
 
     def run_stream(
         self,
@@ -194,6 +230,9 @@ class Agent(Generic[OutputT, DepsT]):
         history: Sequence[Item] = (),
         deps: DepsT | None = None,
         approvals: Approvals | None = None,
+        model: Model | str | None = None,
+        session: "str | Session | None" = None,
+        inbox: Inbox | None = None,
     ) -> AsyncGenerator[Event, None]:
         """`run` as a stream of events. The last is a final `response` or a `task_failed`, and carries the result.
 
@@ -205,12 +244,14 @@ class Agent(Generic[OutputT, DepsT]):
             prompt = messages
         elif messages is not None:
             raise InputError("Give a prompt or `messages`, not both.")
-        events = Launch(self._blueprint, prompt, history, deps, approvals).events()
-        if trace := self._blueprint.options.get("trace"):
+        changes = {name: value for name, value in (("model", model), ("session", session)) if value is not None}
+        agent = self._blueprint.changed(**changes) if changes else self._blueprint
+        events = Launch(agent, prompt, history, deps, approvals, inbox).events()
+        if trace := agent.options.get("trace"):
             from fabrica.integrations.otel import traced
 
             content = trace == "content"
-            return traced(events, agent_name=self.name, prompt=prompt, content=content, model=self._model)
+            return traced(events, agent_name=self.name, prompt=prompt, content=content, model=agent.loaded_model)
         return events
 
     async def compact(self, *, history: Sequence[Item] = (), deps: DepsT | None = None) -> Compaction:
@@ -220,21 +261,30 @@ class Agent(Generic[OutputT, DepsT]):
             transcript = Transcript(History.of(history), await open_journal(self._blueprint, resources, amend=True))
             tokens_before = transcript.tokens
             if transcript.items:
-                run = Run([], transcript, context, Participants(self._blueprint, context, resources).at)
+                run = Run([], transcript, context, Participants(self._blueprint, context, resources).at, with_file_read)
                 await run.prepare()
                 await run.compact()
         shortened = transcript.history(paused=bool(transcript.bookmark.pending))
         return Compaction(tokens_before, transcript.tokens, context.usage_by_model, shortened)
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> RegisteredTool:
-        """This agent as another's tool. It gets a task and the caller's `deps`, and spends the caller's budgets."""
+        """This agent as another's tool. It gets a task and the caller's `deps`, and spends the caller's budgets.
+
+        The caller's `approve` is asked about its calls too, and a pause at one of them pauses the caller. Its events
+        reach the caller's stream as `child` events.
+        """
 
         async def delegate(arguments: Mapping[str, Any]) -> str:
             if arguments.keys() != {"task"} or not isinstance(task := arguments["task"], str) or not task.strip():
                 raise ToolError("Invalid arguments: give only `task`, a string.", code="invalid_arguments")
-            result = await self.run(task)
+            context = RunContext.current()
+            if paused := context and context.paused_child:
+                history = () if self._blueprint.options.get("session") else paused
+                result = await self.run(history=history, approvals=paused.bookmark.decisions)
+            else:
+                result = await self.run(task)
             if result.status == "paused":
-                raise ToolError("The agent needs a person's approval, which a tool cannot wait for.", code="denied")
+                raise CallPaused(History.of(result.history))
             if not result.succeeded:
                 raise ToolError(str(result.error), code="denied" if result.status == "routing_denied" else None)
             return result.output_text
@@ -264,6 +314,12 @@ class Agent(Generic[OutputT, DepsT]):
         vars(twin).update(vars(self), _blueprint=copy.copy(self._blueprint))
         return twin
 
-    def _model(self) -> Model | None:
-        models = self._blueprint.loaded_models
-        return models[NextState.response] if models else None
+    if not TYPE_CHECKING:  # a type checker would take it to allow any attribute
+
+        def __setattr__(self, name: str, value: object) -> None:
+            """An argument that is assigned takes effect, also in the handoffs that lead to this agent."""
+            if name in _ASSIGNABLE and "_blueprint" in vars(self):
+                if name == "tools":
+                    value = tuple(value or ())  # so that `agent.tools.append(...)` cannot be silently ignored
+                self._blueprint.__dict__ = vars(self._blueprint.changed(**{name: value}))
+            super().__setattr__(name, value)

@@ -1,6 +1,5 @@
 """The agents of one run: the first, and those that it hands the conversation over to."""
 
-import asyncio
 import inspect
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
@@ -8,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from fabrica.agent.arguments import Blueprint, Handoff, Instructions, handoff_to, registered
+from fabrica.core.approval import Approver
+from fabrica.core.approvers import FunctionApprover
 from fabrica.core.callbacks import Callback, cancellable
 from fabrica.core.context import RunContext
 from fabrica.core.errors import ConfigurationError, FabricaError, InputError
@@ -42,8 +43,6 @@ class Participants:
         if agent.needs_deps and self._context.deps is None:
             raise InputError(f"The agent `{agent.name}` has a `deps_type`, so it needs `run(..., deps=...)`.")
         models = self._load_models(agent)
-        if agent.toolsets:  # servers take a while to start, so the connection is made meanwhile
-            self._resources.callback(asyncio.create_task(models[NextState.response].connect()).cancel)
         toolbox = await self._open_tools(place)
         instructions = await self._text_of(agent.instructions)
         return Participant(
@@ -54,6 +53,7 @@ class Participants:
             settings=agent.options.get("model_settings") or {},
             web_search=agent.web_search,
             check=place.check,
+            approver=self._approver(place.approve),
             handoffs=place.exits(),
         )
 
@@ -75,9 +75,10 @@ class Participants:
             tools += await self._resources.enter_async_context(toolset.open())
         if place.way_back:
             tools.append(registered(place.way_back))
-        if len(tools) == len(agent.tools) and place.approve is agent.toolbox.rules.approve:
-            return agent.toolbox
-        return Toolbox(tools, replace(agent.toolbox.rules, approve=place.approve))
+        return agent.toolbox if len(tools) == len(agent.tools) else Toolbox(tools, agent.toolbox.rules)
+
+    def _approver(self, approve: Approver | Callback | None) -> Approver | None:
+        return FunctionApprover(approve, self._context) if isinstance(approve, Callback) else approve
 
     async def _text_of(self, instructions: Instructions) -> str:
         if isinstance(instructions, str):
@@ -105,14 +106,14 @@ class _Place:
     path: HandoffPath
     output: "OutputType | None"
     check: Callback | None
-    approve: Callback | None
+    approve: Approver | Callback | None
     partial_output: bool
     way_back: Handoff | None = None
 
     @classmethod
     def find(cls, first: Blueprint, path: HandoffPath) -> "_Place":
         partial_output = first.options.get("partial_output", False)
-        place = cls(first, (), first.output, first.check, first.toolbox.rules.approve, partial_output)
+        place = cls(first, (), first.output, first.check, first.approve, partial_output)
         for name in path:
             if name not in place.agent.handoffs:
                 raise InputError(
@@ -137,7 +138,7 @@ class _Place:
             path=(*self.path, handoff.definition.name),
             output=target.output or self.output,
             check=target.check if target.check or target.output else self.check,  # a check belongs to its type
-            approve=target.toolbox.rules.approve or self.approve,
+            approve=target.approve or self.approve,
             partial_output=self.partial_output or target.options.get("partial_output", False),
             way_back=replace(handoff_to(self.agent), returning=True) if handoff.back else None,
         )

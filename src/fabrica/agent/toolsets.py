@@ -4,13 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from fabrica.core.approval import Approver
 from fabrica.core.tools import RegisteredTool, WebSearch
 from fabrica.system.settings import Settings
-
-if TYPE_CHECKING:
-    from fabrica.tools.approval import Approvals, Ask
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,7 @@ class Access:
 
     root: Path = Path()
     settings: Settings = field(default_factory=Settings)
-    ask: "Ask | Approvals | None" = None
+    ask: Approver | None = None
     approved: Collection[str] = ()  # names of sets
     add_dirs: Sequence[str] = ()
     allow_network: bool = False

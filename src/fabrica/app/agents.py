@@ -15,7 +15,7 @@ from fabrica.system.settings import Settings
 if TYPE_CHECKING:
     from fabrica.coding.tools import AskUser
     from fabrica.sessions import Session
-    from fabrica.tools.approval import Approvals, Ask
+    from fabrica.tools.permissions import Permissions
 
 __all__ = ["AgentSpec", "build_agent", "mcp_toolset", "session_for"]
 
@@ -24,7 +24,7 @@ def build_agent(
     spec: AgentSpec,
     settings: Settings,
     *,
-    ask: "Ask | Approvals | None" = None,
+    permissions: "Permissions | None" = None,
     session: "Session | None" = None,
     model: Model | None = None,
     ask_user: "AskUser | None" = None,
@@ -34,6 +34,7 @@ def build_agent(
     """`mcp_tools` take the place of the spec's MCP servers, for a caller that keeps those open itself."""
     if mcp_tools is None:
         mcp_tools = [servers] if (servers := mcp_toolset(spec)) else []
+    ask = permissions if permissions and permissions.person else None
     instructions = spec.instructions
     tools = [*_tools(spec, settings, ask), *mcp_tools]
     if spec.skills or spec.resources or spec.skills_on_demand:
@@ -50,6 +51,7 @@ def build_agent(
 
         configure_exporter()
     options = {"model": load_model(model, settings), "tools": tools, "session": session, **spec.agent_options()}
+    options["approve"] = permissions
     if not spec.coding:
         return Agent(instructions, output_type=spec.output_schema, **options)
     from fabrica.coding import coding_agent
@@ -94,7 +96,7 @@ def mcp_toolset(spec: AgentSpec) -> Toolset | None:
     return McpTools(config.usable())
 
 
-def _tools(spec: AgentSpec, settings: Settings, ask: "Ask | Approvals | None") -> list[Tool]:
+def _tools(spec: AgentSpec, settings: Settings, ask: "Permissions | None") -> list[Tool]:
     sets = [name for name in spec.tools if not (spec.coding and name in CODING_SETS)]
     if "shell" in sets:
         from fabrica.system.sandbox.bubblewrap import sandbox_problem

@@ -14,6 +14,7 @@ from fabrica.app.agents import build_agent, mcp_toolset, session_for
 from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Notice, Updates, Working
 from fabrica.core import threads
+from fabrica.core.approval import Person
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.events import UsageEvent, result_of
 from fabrica.core.messages import AssistantMessage, Item, Message, TextMessage
@@ -21,7 +22,7 @@ from fabrica.core.tools import RegisteredTool
 from fabrica.core.usage import Quota, UsageTally
 from fabrica.models.providers import load_model
 from fabrica.system.settings import Settings
-from fabrica.tools.approval import Answer, Approvals, Question
+from fabrica.tools.permissions import Permissions
 
 if TYPE_CHECKING:
     from fabrica.app.mentions import Mentions
@@ -36,7 +37,7 @@ _OWN_MESSAGE = re.compile(r"<(attached|user_command|undo)\b")
 class User:
     """How a front end reaches its user. What it leaves out is refused, or not offered to the model."""
 
-    approve: Callable[[Question], Answer | Awaitable[Answer]] | None = None
+    approve: Person | None = None
     answer: Callable[[str, Sequence[str]], str | Awaitable[str]] | None = None  # the model's question, and options
     confirm: Callable[[str, str], bool] | None = None  # our own question, and what it is about
 
@@ -116,7 +117,7 @@ class Conversation:
         self.context_tokens = 0  # as the backend last counted
         self.unsent: list[Message] = []  # goes with the next message
         self.is_mid_turn = False  # the latest turn has begun and has not finished
-        self._approvals = Approvals(self.user.approve) if self.user.approve else None
+        self.permissions = Permissions(self.user.approve)
         self._build_agent()
 
     def change_setting(self, key: str, value: str) -> None:
@@ -195,7 +196,7 @@ class Conversation:
         self.agent = build_agent(
             self.spec,
             self.settings,
-            ask=self._approvals,
+            permissions=self.permissions,
             ask_user=self.user.answer,
             session=None if self.name is None else self.session,
             model=self.model,

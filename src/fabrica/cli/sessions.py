@@ -21,7 +21,8 @@ from fabrica.cli.options import given_flags, json_option, model_options
 from fabrica.cli.output import note, print_json, say, say_table
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError
-from fabrica.core.messages import ToolCallRequest, unanswered_calls
+from fabrica.core.history import pending_calls
+from fabrica.core.messages import ToolCallRequest
 from fabrica.core.records import to_json
 from fabrica.core.text import clip, revealed
 from fabrica.sessions import Session, views
@@ -188,7 +189,7 @@ def resume(name: str, no_approve: bool, store: Path | None, as_json: bool, setti
 async def _decide(session: Session, as_json: bool) -> None:
     """Only a program pauses a run, and its tools are in that program. So the decisions are kept for its next run."""
     async with session.amend() as journal:
-        calls = [call for call in unanswered_calls(journal.history) if call.call_id in journal.bookmark.pending]
+        calls = pending_calls(journal.history, journal.bookmark)
         if not (sys.stdin and sys.stdin.isatty()):
             names = ", ".join(call.tool_name for call in calls)
             raise FabricaError(f"The session waits for approval of {names}. Run this in a terminal.", code="paused")

@@ -9,10 +9,11 @@ from fabrica.agent.facade import Agent, AgentOptions
 from fabrica.coding.context import CodingContext
 from fabrica.coding.tools import AskUser, CodingTools, question_tool
 from fabrica.coding.undo.snapshots import Snapshots
+from fabrica.core.approval import Approver
 from fabrica.sessions import Session
 from fabrica.skills.loading import Roots
 from fabrica.system.settings import Settings
-from fabrica.tools.approval import Approvals, Ask
+from fabrica.tools.approval import Ask, AskApprover
 from fabrica.tools.workspace import coding_tools
 
 
@@ -20,7 +21,7 @@ def coding_agent(
     root: str | os.PathLike[str] = ".",
     *,
     instructions: str = "",
-    ask: Ask | Approvals | None = None,
+    ask: Ask | Approver | None = None,
     ask_user: AskUser | None = None,
     approved: Collection[str] = (),
     add_dirs: Sequence[str | os.PathLike[str]] = (),
@@ -41,7 +42,7 @@ def coding_agent(
     Args:
         root: The workspace.
         instructions: Added to the built-in ones.
-        ask: `ask(question, preview)` is shown each diff or command first. Without it, what is not `approved` is denied.
+        ask: `ask(question, preview)` is shown each diff or command first. It answers as `approve` does.
         ask_user: `ask_user(question, options)` returns the user's answer. Without it, the model cannot ask.
         approved: What needs no question: "write", "shell". Leaving the sandbox always needs one.
         add_dirs: More folders that it may change. Undo does not cover them.
@@ -57,6 +58,9 @@ def coding_agent(
     if isinstance(session, str):
         session = Session(session)
     snapshots = Snapshots(session.folder, folder, settings) if session else None
+    if callable(ask):
+        ask = AskApprover(ask)
+    options["approve"] = options.get("approve") or ask  # so that child agents ask too
     tools = coding_tools(
         folder, ask=ask, approved=approved, settings=settings, add_dirs=add_dirs, allow_network=allow_network
     )

@@ -1,14 +1,18 @@
 """What a run hands to the code that it calls, and down to the agents that this code starts."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+from fabrica.core.approval import Approver
 from fabrica.core.budget import Budget
 from fabrica.core.errors import FabricaError
+from fabrica.core.events import Event
+from fabrica.core.history import History
+from fabrica.core.inbox import Inbox
 from fabrica.core.routing import ChildLimits
 from fabrica.core.usage import Usage, UsageTally
 
@@ -38,6 +42,8 @@ class RunContext(Generic[DepsT_co]):
         parent: The context of the run or workflow that started this one.
         budget: The run's limits on steps, tokens and time.
         conversation_id: The cache key for new conversations directly below a workflow, if they share a prefix.
+        approver: Has a say in each call of this run, and of the agents below it.
+        inbox: The messages that wait for the run's next step.
     """
 
     deps: DepsT_co = cast(Any, None)  # noqa: RUF009
@@ -48,6 +54,10 @@ class RunContext(Generic[DepsT_co]):
     conversation_id: str | None = field(default=None, kw_only=True)
     on_progress: Callable[[str], None] | None = field(default=None, kw_only=True)
     on_usage: Callable[[str, Usage, bool], None] | None = field(default=None, kw_only=True)  # model, usage, delegated
+    approver: Approver | None = field(default=None, kw_only=True)
+    inbox: Inbox = field(default_factory=Inbox, kw_only=True)
+    on_child_event: Callable[[str, Event], None] | None = field(default=None, init=False)  # the agent, its event
+    paused_child: History | None = field(default=None, init=False)  # the agent that this call is to resume
     _tally: UsageTally = field(default_factory=UsageTally, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)  # children may run on other threads
 
@@ -64,8 +74,12 @@ class RunContext(Generic[DepsT_co]):
 
     def with_progress(self, on_progress: Callable[[str], None]) -> "RunContext[DepsT_co]":
         """The same run as one call sees it: all is shared, but its reports go to `on_progress`."""
+        return self.view(on_progress=on_progress)
+
+    def view(self, **changes: object) -> "RunContext[DepsT_co]":
+        """The same run, with its usage shared, but with these attributes changed."""
         view: RunContext[DepsT_co] = object.__new__(RunContext)
-        vars(view).update(vars(self), on_progress=on_progress)
+        vars(view).update(vars(self), **changes)
         return view
 
     @staticmethod
@@ -73,9 +87,14 @@ class RunContext(Generic[DepsT_co]):
         """The context of the run whose tool is executing, or of the workflow around this code."""
         return _current.get()
 
-    def as_parent(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def as_parent(self) -> Iterator[None]:
         """Agents that start inside the block are this context's children."""
-        return _AsCurrent(self)
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
 
     @property
     def usage(self) -> Usage:
@@ -116,16 +135,3 @@ class RunContext(Generic[DepsT_co]):
         if self.child_limits or not self.parent:
             return self.child_limits
         return self.parent.limits_for_children()
-
-
-class _AsCurrent:
-    """A class, because every tool call enters two, and a generator costs several times as much."""
-
-    def __init__(self, context: RunContext[Any]) -> None:
-        self._context = context
-
-    def __enter__(self) -> None:
-        self._token = _current.set(self._context)
-
-    def __exit__(self, *_: object) -> None:
-        _current.reset(self._token)

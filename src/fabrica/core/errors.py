@@ -19,6 +19,7 @@ TYPE_CHECKING = False  # the router's hook imports this module, and cannot affor
 if TYPE_CHECKING:
     from typing import Protocol
 
+    from fabrica.core.details import Details
     from fabrica.core.usage import Usage
 
     class PartialResponse(Protocol):
@@ -69,6 +70,10 @@ class ToolError(FabricaError):
     """Raise it in a tool to give the model just your message: `raise ToolError("That order has shipped.")`."""
 
     code = "tool_failure"
+
+    def __init__(self, message: str, *, code: str | None = None, details: "Details | None" = None) -> None:
+        super().__init__(message, code=code)
+        self.details = details
 
 
 class RunFailedError(FabricaError):

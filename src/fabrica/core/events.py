@@ -7,6 +7,8 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, Literal
 
+from fabrica.core.details import Details
+from fabrica.core.messages import Message
 from fabrica.core.records import Record
 from fabrica.core.results import RunResult
 from fabrica.core.tools import Part, ToolOutput
@@ -50,12 +52,16 @@ class ReasoningEvent(_Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolExecutionResult(Record):
-    """How a call went: its `output` if it was `ok`, else the `error` that the model reads."""
+    """How a call went: its `output` if it was `ok`, else the `error` that the model reads.
+
+    For a command or an edit, `details` has the exit code or the diff.
+    """
 
     ok: bool
     output: ToolOutput | None = None
     error: str | None = None
     latency_ms: float = 0.0
+    details: Details | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -112,8 +118,26 @@ class RetryEvent(_Event):
 
 
 @dataclass(slots=True, kw_only=True)
+class SteeringEvent(_Event):
+    """A message from the run's inbox has entered the conversation."""
+
+    event_type: Literal["steering"] = "steering"
+    message: Message
+
+
+@dataclass(slots=True, kw_only=True)
+class ChildEvent(_Event):
+    """An `event` of the `agent` that the call `call_id` runs. Its usage and progress come as this run's own events."""
+
+    event_type: Literal["child"] = "child"
+    agent: str
+    call_id: str
+    event: "Event"
+
+
+@dataclass(slots=True, kw_only=True)
 class ResponseEvent(_Event):
-    """An answer. Graph mode can give several; the last is `final` and carries the run's `result`."""
+    """An answer. Graph mode, or a steered run, can give several; the last is `final` and carries the run's `result`."""
 
     event_type: Literal["response"] = "response"
     response: str | None = None
@@ -140,6 +164,8 @@ Event = (
     | ProgressEvent
     | UsageEvent
     | RetryEvent
+    | SteeringEvent
+    | ChildEvent
     | ResponseEvent
     | TaskFailedEvent
 )

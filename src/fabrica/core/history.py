@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from fabrica.core.codec import check_version, decode_foreign_item, encode_item
 from fabrica.core.errors import InputError
-from fabrica.core.messages import Item, names_local_file
+from fabrica.core.messages import Item, ToolCallRequest, names_local_file, unanswered_calls
 from fabrica.core.records import to_json
 
 HISTORY_VERSION = 1
@@ -23,6 +23,7 @@ class Bookmark:
     decisions: Mapping[str, bool | str] = field(default_factory=dict)  # on those, made ahead of the next run
     settled: tuple[str, ...] = ()  # the ids of calls that once waited, which no later call may have
     handed_over_by: str | None = None  # the id of the call that made the latest handoff
+    children: Mapping[str, "History"] = field(default_factory=dict)  # paused agents, by the id of the call to each
 
 
 class History(tuple[Item, ...]):
@@ -55,6 +56,24 @@ class History(tuple[Item, ...]):
                 history.conversation_id, history.bookmark = ending
                 break
         return history
+
+
+def open_calls(items: Iterable[Item], bookmark: Bookmark) -> list[ToolCallRequest]:
+    """The calls that have no result. For a paused child agent they are its own, with ids such as `call_1/call_7`."""
+    calls = []
+    for call in unanswered_calls(items):
+        child = bookmark.children.get(call.call_id)
+        if child is None:
+            calls.append(call)
+            continue
+        for inner in pending_calls(child, child.bookmark):
+            calls.append(replace(inner, call_id=f"{call.call_id}/{inner.call_id}"))
+    return calls
+
+
+def pending_calls(items: Iterable[Item], bookmark: Bookmark) -> list[ToolCallRequest]:
+    """The calls that wait for a person."""
+    return [call for call in open_calls(items, bookmark) if call.call_id in bookmark.pending]
 
 
 def history_to_json(history: Iterable[Item]) -> str:
@@ -103,6 +122,7 @@ def encode_bookmark(bookmark: Bookmark) -> dict[str, Any]:
         "decisions": bookmark.decisions,
         "settled": list(bookmark.settled),
         "handed_over_by": bookmark.handed_over_by,
+        "children": {call_id: json.loads(history_to_json(child)) for call_id, child in bookmark.children.items()},
     }
     return {key: value for key, value in data.items() if value}
 
@@ -117,6 +137,7 @@ def decode_bookmark(data: Mapping[str, Any]) -> Bookmark:
         decisions=decisions,
         settled=_names(data, "settled"),
         handed_over_by=str(data.get("handed_over_by", "")) or None,
+        children={call_id: history_from_json(child) for call_id, child in data.get("children", {}).items()},
     )
 
 

@@ -35,13 +35,11 @@ def fields_of(record: Any) -> dict[str, Any]:
 
 
 def to_json(value: object, *, indent: int | None = None) -> str:
-    """JSON for whatever a tool may return: plain data, dataclasses, Pydantic models, dates, paths."""
+    """JSON for whatever a tool may return: plain data, dataclasses, Pydantic models, dates, paths, arrays."""
     try:
         return _encoder(indent).encode(value)
     except TypeError:  # keys that are not text, which `default` is never asked about
-        from pydantic_core import to_jsonable_python
-
-        return json.dumps(to_jsonable_python(value), ensure_ascii=False, indent=indent)
+        return json.dumps(_by_pydantic(value), ensure_ascii=False, indent=indent)
 
 
 def json_data(value: object) -> Any:
@@ -71,7 +69,20 @@ def _jsonable(value: Any) -> Any:
         return dict(value)
     if is_dataclass(value):
         return fields_of(value)
+    return _by_pydantic(value)
 
+
+def _by_pydantic(value: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(value)
+    return to_jsonable_python(value, fallback=_unknown)
+
+
+def _unknown(value: Any) -> Any:
+    """The data in a number, array or frame of NumPy, pandas and their kin. Anything else is given as its text."""
+    if hasattr(value, "astype") and getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        value = value.astype(str)  # times, which would become counts of nanoseconds
+    for method in ("to_dict", "tolist", "to_list"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from fabrica.core.details import Details
 from fabrica.core.documents import is_pdf_url, pdf_url
 from fabrica.core.errors import InputError
 from fabrica.core.images import check_image_url, data_url, is_image_url
@@ -51,12 +52,16 @@ class RegisteredTool:
             data or a `ToolOutput`. `RunContext.current()` gives it the run's context.
         confirm: Asked first, off the tool's clock. Anything but True denies the call.
         reports_progress: Pass on the handler's `report_progress` calls while it works, and not only when it ends.
+        read_only: It changes nothing. Such calls run together, and plan mode allows them.
+        keep_results: Its results are rules to follow, so a compaction keeps them word for word.
     """
 
     definition: ToolDefinition
     handler: Callable[[Mapping[str, Any]], Any]
     confirm: Callable[[Mapping[str, Any]], bool | Awaitable[bool]] | None = None
     reports_progress: bool = False
+    read_only: bool = False
+    keep_results: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,16 +142,18 @@ class ToolOutput(Record):
     """
 
     parts: tuple[Part, ...]
+    details: Details | None = field(default=None, repr=False)  # for `ToolEvent.result.details`
 
-    def __init__(self, parts: Iterable[Part | Mapping[str, Any]]) -> None:
+    def __init__(self, parts: Iterable[Part | Mapping[str, Any]], details: Details | None = None) -> None:
+        object.__setattr__(self, "details", details)
         object.__setattr__(self, "parts", tuple(map(_as_part, parts)))
         if not self.parts:
             raise InputError("A ToolOutput needs at least one part.")
 
     @classmethod
-    def text(cls, text: str) -> Self:
+    def text(cls, text: str, details: Details | None = None) -> Self:
         """Text alone. A tool may as well return the string."""
-        return cls([TextPart(text)])
+        return cls([TextPart(text)], details)
 
     @classmethod
     def json(cls, data: Any) -> Self:
@@ -195,6 +202,9 @@ class ToolOutput(Record):
     def as_text(self) -> str:
         """The text and JSON parts the images' captions and the files' names, a line each."""
         return "\n".join(text for part in self.parts if (text := _text_of(part)))
+
+    def _dumped_fields(self) -> dict[str, Any]:
+        return {"parts": self.parts}
 
 
 def local_path(source: str | os.PathLike[str]) -> str:

@@ -1,26 +1,33 @@
 """The loop: ask the model, write down its answer, run the tools it calls, until it is done or a budget is spent."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from fabrica.core.budget import Budget
 from fabrica.core.callbacks import Callback
 from fabrica.core.context import RunContext
 from fabrica.core.errors import FabricaError, ModelError
-from fabrica.core.events import Event, ResponseEvent, RetryEvent, TaskFailedEvent, result_of
-from fabrica.core.messages import AssistantMessage, Citation, Item, Message, ToolCallRequest, unanswered_calls
+from fabrica.core.events import Event, ResponseEvent, RetryEvent, SteeringEvent, TaskFailedEvent
+from fabrica.core.messages import (
+    AssistantMessage,
+    Citation,
+    Item,
+    Message,
+    TextMessage,
+    ToolCallRequest,
+    unanswered_calls,
+)
 from fabrica.core.ports import ModelResponse
 from fabrica.core.results import RunResult
 from fabrica.engine.check import problem_with
 from fabrica.engine.dispatch import Dispatcher
 from fabrica.engine.outbox import Outbox
-from fabrica.engine.participant import Participant, Prepare
+from fabrica.engine.participant import HandoffPath, Participant, Prepare
 from fabrica.engine.recovery import Recovery
 from fabrica.engine.requests import Requester
-from fabrica.engine.strategy import Answer, Verdict
+from fabrica.engine.strategy import Answer, Turn, Verdict
 from fabrica.engine.transcript import Transcript
 
 Events = AsyncGenerator[Event, None]
@@ -32,15 +39,21 @@ class Run:
     _agent: Participant  # the one that has the conversation
 
     def __init__(
-        self, prompt: Sequence[Message], transcript: Transcript, context: RunContext[Any], prepare: Prepare
+        self,
+        prompt: Sequence[Message],
+        transcript: Transcript,
+        context: RunContext[Any],
+        prepare: Prepare,
+        read_files: Callable[[Message], Awaitable[Message]],
     ) -> None:
         self._prompt = prompt
         self._transcript = transcript
         self._context = context
         self._prepare = prepare
+        self._read_files = read_files
         self._outbox = Outbox(context)
         self._requester = Requester(prompt, transcript, context, self._outbox)
-        self._steps = 0
+        self._requests = 0
         self._verdict = Verdict()  # on the latest response
         self._calls: list[ToolCallRequest] = []  # of the latest response
         self._unsent_prompt = prompt  # it waits until the approved calls have their results
@@ -48,21 +61,42 @@ class Run:
 
     async def prepare(self) -> None:
         """Call this first. If it raises, the run has not begun, and nothing has been written."""
-        self._agent = await self._prepare(self._transcript.bookmark.handoffs)
+        await self._switch_to(self._transcript.bookmark.handoffs)
 
-    async def events(self, deadline: float | None) -> Events:
-        """Every event of the run. The last, and only the last, is terminal."""
-        events = self._loop()
-        if deadline is not None:
-            events = _with_deadline(events, self._context.budget, deadline)
-        try:
-            async with aclosing(events):
-                async for event in events:
-                    yield event
-        except FabricaError as error:
-            for event in self._outbox.take_all():
-                yield event
-            yield await self._fail(error)
+    async def events(self) -> Events:
+        """The run's events, up to its final response. If this raises a `FabricaError`, `fail` ends the run."""
+        await self._pick_up()
+        while True:
+            async for step in self._steps():
+                async with aclosing(step) as events:
+                    async for event in events:
+                        yield event
+            if answer := self._verdict.answer:
+                if not self._context.inbox.messages:
+                    yield await self._succeed(answer)
+                    return
+                yield self._response(answer)
+            self._context.check_budget(self._requests)  # no tool runs if the model could never see its result
+            self._verdict = Verdict()
+
+    async def _steps(self) -> AsyncIterator[Events]:
+        """One round of the loop. Each step is chosen only once the one before it has run."""
+        if not self._verdict.answer:
+            if self._calls:
+                yield self._run_tools()
+            turn = await self._next_turn()
+            if self._context.inbox.messages:
+                yield self._deliver_messages()
+            yield self._requester.ask(self._agent, turn, self._judge)
+        yield self._conclude()
+
+    async def fail(self, error: FabricaError) -> list[Event]:
+        """End the run, and return its last events."""
+        events = self._outbox.take_all()
+        text = error.partial.text if isinstance(error, ModelError) and error.partial else ""
+        result = await self._end(error.code, output_text=text, error=str(error))
+        failed = TaskFailedEvent(step=self._outbox.step, error_code=error.code, message=str(error), result=result)
+        return [*events, failed]
 
     async def compact(self) -> None:
         """Summarise the conversation now, whether or not it is due."""
@@ -70,30 +104,9 @@ class Run:
         recovery = Recovery(model, self._agent.effort, self._prompt, self._transcript, self._context)
         await recovery.compact(0.25, force=True)
 
-    async def _loop(self) -> Events:
-        await self._pick_up()
-        while True:
-            for stage in self._stages():
-                async with aclosing(stage) as events:
-                    async for event in events:
-                        yield event
-                for event in self._outbox.take_all():
-                    yield event
-            if self._verdict.failure:
-                raise self._verdict.failure
-            if self._verdict.answer:
-                yield await self._succeed(self._verdict.answer)
-                return
-            self._context.check_budget(self._steps)  # no tool runs if the model could never see its result
-
-    def _stages(self) -> Iterator[Events]:
-        """One step. Each stage is chosen only once the one before it has run."""
-        if not self._verdict.answer:
-            if self._calls:
-                yield self._run_tools()
-            yield self._ask_model()
-        if self._verdict.answer and self._agent.check:
-            yield self._check_answer(self._agent.check, self._verdict.answer)
+    async def _switch_to(self, path: HandoffPath) -> None:
+        self._agent = await self._prepare(path)
+        self._context.approver = self._agent.approver
 
     async def _pick_up(self) -> None:
         """Find what an earlier run left undone. A new prompt drops it, unless a person has decided on a call."""
@@ -109,7 +122,7 @@ class Run:
 
     async def _send_prompt(self) -> None:
         if self._unsent_prompt:
-            await self._transcript.add([*self._transcript.closing_results(), *self._unsent_prompt])
+            await self._transcript.add([*self._transcript.closing_results(), *self._new_notes(), *self._unsent_prompt])
             await self._transcript.settle()
             self._unsent_prompt = ()
 
@@ -118,31 +131,35 @@ class Run:
         dispatcher = Dispatcher(self._agent.toolbox, self._transcript, self._context, self._outbox, may_pause=may_pause)
         return dispatcher.run(self._calls)
 
-    async def _ask_model(self) -> Events:
+    async def _next_turn(self) -> Turn:
         await self._follow_handoff()
         await self._send_prompt()
-        self._context.check_budget(self._steps)  # the tools' agents may have spent what was left
-        self._steps += 1
-        self._outbox.step = self._steps
+        self._context.check_budget(self._requests)  # the tools' agents may have spent what was left
+        self._requests += 1
+        self._outbox.step = self._requests
         turn = self._agent.strategy.next_turn()
-        await self._transcript.add(turn.notes)
-        async with aclosing(self._requester.ask(self._agent, turn)) as replies:
-            async for reply in replies:
-                if isinstance(reply, ModelResponse):
-                    await self._judge(reply)
-                else:
-                    yield reply
-        for event in self._verdict.events:
-            yield event
+        await self._transcript.add([*self._new_notes(), *turn.notes])
+        return turn
+
+    def _new_notes(self) -> list[TextMessage]:
+        return [note for note in self._context.inbox.notes if self._transcript.is_news(note)]
+
+    async def _deliver_messages(self) -> Events:
+        """One by one, so that wherever the run is stopped, each is either in the inbox or in the transcript."""
+        for message in self._context.inbox.messages:
+            read = await self._read_files(message)
+            if self._context.inbox.remove(message):
+                await self._transcript.add([read])
+                yield SteeringEvent(step=self._outbox.step, message=message)
 
     async def _judge(self, response: ModelResponse) -> None:
         """Decide what the response means, and write both down."""
         self._context.spend(response.model, response.usage)
-        self._verdict = await self._agent.strategy.judge(response, self._steps)
+        self._verdict = await self._agent.strategy.judge(response, self._requests)
         items = [*response.items, *self._verdict.items]
         if not response.end_turn and not self._verdict.answer:
             items = [_as_commentary(item) for item in items]
-        if self._agent.toolbox.rules.approve or self._agent.handoffs:
+        if self._agent.approver or self._context.parent or self._agent.handoffs:
             items = self._transcript.with_unique_call_ids(items)
         await self._transcript.add(items, response.usage)
         self._transcript.tokens = response.usage.total_tokens or self._transcript.tokens
@@ -159,8 +176,21 @@ class Run:
         was_followed = any(result.call_id == self._transcript.bookmark.handed_over_by for result in results)
         if granted and not was_followed:
             path = handoffs[granted[-1].tool_name]
-            self._agent = await self._prepare(path)
+            await self._switch_to(path)
             await self._transcript.hand_over(path, granted[-1].call_id)
+
+    async def _conclude(self) -> Events:
+        """Show what the latest response meant, and put an answer to the agent's check."""
+        for event in (*self._verdict.events, *self._outbox.take_all()):
+            yield event
+        if self._verdict.answer and self._agent.check:
+            async with aclosing(self._check_answer(self._agent.check, self._verdict.answer)) as events:
+                async for event in events:
+                    yield event
+            for event in self._outbox.take_all():
+                yield event
+        if self._verdict.failure:
+            raise self._verdict.failure
 
     async def _check_answer(self, check: Callback, answer: Answer) -> Events:
         checking = asyncio.create_task(problem_with(answer.output, check, self._context))
@@ -186,20 +216,18 @@ class Run:
 
     async def _succeed(self, answer: Answer) -> ResponseEvent:
         result = await self._end("success", output_text=answer.text, _output=answer.output)
-        response = None if answer.already_sent else answer.text or None
-        return ResponseEvent(step=self._outbox.step, response=response, parts=answer.parts, final=True, result=result)
+        return replace(self._response(answer), final=True, result=result)
 
-    async def _fail(self, error: FabricaError) -> TaskFailedEvent:
-        text = error.partial.text if isinstance(error, ModelError) and error.partial else ""
-        result = await self._end(error.code, output_text=text, error=str(error))
-        return TaskFailedEvent(step=self._outbox.step, error_code=error.code, message=str(error), result=result)
+    def _response(self, answer: Answer) -> ResponseEvent:
+        text = None if answer.already_sent else answer.text or None
+        return ResponseEvent(step=self._outbox.step, response=text, parts=answer.parts)
 
     async def _end(self, status: str, **fields: Any) -> RunResult[Any]:
         await self._transcript.end(status)
         paused = status == "paused"
         return RunResult(
             status,
-            steps=self._steps,
+            steps=self._requests,
             usage_by_model=self._context.usage_by_model,
             history=self._transcript.history(paused=paused),
             agent=self._agent.name,
@@ -209,17 +237,6 @@ class Run:
         )
 
 
-async def _with_deadline(events: Events, budget: Budget, deadline: float) -> Events:
-    """A timeout cannot span a `yield`, where it would cancel the consumer. So each stretch gets its own."""
-    async with aclosing(events):
-        while asyncio.get_running_loop().time() < deadline:
-            event = await budget.within(anext(events), deadline)
-            yield event
-            if result_of(event):
-                return
-    raise budget.out_of_time()
-
-
 def _as_commentary(item: Item) -> Item:
-    """So that a resumed run does not take half an answer for the whole."""
+    """Mark text as commentary, so that a resumed run does not take half an answer for the whole."""
     return replace(item, phase="commentary") if isinstance(item, AssistantMessage) else item

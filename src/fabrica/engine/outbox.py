@@ -1,4 +1,4 @@
-"""Events that arise while the loop is busy with something else: usage, and progress reports."""
+"""Events that arise while the loop is busy with something else: usage, progress reports and child agents' events."""
 
 import asyncio
 from collections import deque
@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from fabrica.core.context import RunContext
-from fabrica.core.events import ProgressEvent, UsageEvent
+from fabrica.core.events import ChildEvent, Event, ProgressEvent, UsageEvent
 from fabrica.core.messages import ToolCallRequest
 from fabrica.core.usage import Quota, Usage
 
@@ -22,7 +22,7 @@ class Outbox:
         self.quota: Quota | None = None  # as last reported
         self._context = context
         self._usage: deque[UsageEvent] = deque()
-        self._progress: deque[ProgressEvent] = deque()
+        self._progress: deque[Event] = deque()
         self._loop = asyncio.get_running_loop()
         self._news = asyncio.Event()
         context.on_usage = self._add_usage
@@ -33,17 +33,19 @@ class Outbox:
         if call:
             event.tool_name = call.tool_name
             event.call_id = call.call_id
-        self._progress.append(event)
-        with suppress(RuntimeError):  # an abandoned thread may report after its loop has closed
-            self._loop.call_soon_threadsafe(self._news.set)
+        self._add(event)
 
-    def take_progress(self) -> list[ProgressEvent]:
+    def add_child_event(self, call: ToolCallRequest, agent: str, event: Event) -> None:
+        if not isinstance(event, ProgressEvent | UsageEvent):  # these reach every parent by way of its context
+            self._add(ChildEvent(step=self.step, agent=agent, call_id=call.call_id, event=event))
+
+    def take_progress(self) -> list[Event]:
         return _take(self._progress)
 
-    def take_all(self) -> list[ProgressEvent | UsageEvent]:
+    def take_all(self) -> list[Event]:
         return [*_take(self._progress), *_take(self._usage)]
 
-    async def progress_until(self, task: asyncio.Task[Any]) -> AsyncGenerator[ProgressEvent, None]:
+    async def progress_until(self, task: asyncio.Task[Any]) -> AsyncGenerator[Event, None]:
         """The reports as they come, until the task is done."""
         task.add_done_callback(lambda _: self._news.set())
         while not task.done():
@@ -51,6 +53,11 @@ class Outbox:
             self._news.clear()
             for event in self.take_progress():
                 yield event
+
+    def _add(self, event: Event) -> None:
+        self._progress.append(event)
+        with suppress(RuntimeError):  # an abandoned thread may report after its loop has closed
+            self._loop.call_soon_threadsafe(self._news.set)
 
     def _add_usage(self, model: str, usage: Usage, delegated: bool) -> None:
         total = self._context.usage

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
+from fabrica.core.approval import Approver
 from fabrica.core.callbacks import Callback
 from fabrica.core.ports import ModelSettings
 from fabrica.core.toolbox import Toolbox
@@ -21,6 +22,7 @@ class Participant:
     settings: ModelSettings = field(default_factory=lambda: ModelSettings())
     web_search: WebSearch | None = None
     check: Callback | None = None
+    approver: Approver | None = None
     handoffs: Mapping[str, HandoffPath] = field(default_factory=dict)  # by the name of the tool that hands over
 
 

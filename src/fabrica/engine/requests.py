@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from itertools import count
 from typing import Any
@@ -11,7 +11,8 @@ from fabrica.core.context import RunContext
 from fabrica.core.errors import FabricaError, ModelError
 from fabrica.core.events import Event, RetryEvent, TextDeltaEvent, ToolEvent, ToolExecutionResult
 from fabrica.core.messages import AssistantMessage, Message, WebSearchCall
-from fabrica.core.ports import ModelEvent, ModelRequest, ModelResponse, Retry, TextDelta
+from fabrica.core.ports import ModelRequest, ModelResponse, Retry, TextDelta
+from fabrica.core.usage import Quota
 from fabrica.engine.outbox import Outbox
 from fabrica.engine.participant import Participant
 from fabrica.engine.recovery import Recovery
@@ -28,8 +29,10 @@ class Requester:
         self._context = context
         self._outbox = outbox
 
-    async def ask(self, agent: Participant, turn: Turn) -> AsyncGenerator[Event | ModelResponse, None]:
-        """The request's events, and among them its one response. A model retries by itself; this loop recovers."""
+    async def ask(
+        self, agent: Participant, turn: Turn, judge: Callable[[ModelResponse], Awaitable[None]]
+    ) -> AsyncGenerator[Event, None]:
+        """Stream the request's events, and give its response to `judge`. A model retries by itself; this recovers."""
         recovery = Recovery(turn.model, agent.effort, self._prompt, self._transcript, self._context)
         await recovery.make_room()
         for attempt in count(1):
@@ -37,11 +40,14 @@ class Requester:
             try:
                 async with aclosing(turn.model.stream(self._request(agent, turn))) as stream:
                     async for news in stream:
+                        if isinstance(news, ModelResponse):
+                            response = news
+                            break
                         for event in relay.events_for(news):
                             yield event
-                        if isinstance(news, ModelResponse):
-                            return
-                raise ModelError(f"The model {turn.model.name} ended its stream without a response.")
+                    else:
+                        raise ModelError(f"The model {turn.model.name} ended its stream without a response.")
+                break
             except FabricaError as error:
                 await self._keep_incomplete(error)
                 await recovery.recover(error)
@@ -53,6 +59,9 @@ class Requester:
                 with suppress(FabricaError):
                     await self._keep_unfinished("".join(relay.unfinished))
                 raise
+        await judge(response)  # first, so that the response is written down even if the consumer stops reading
+        for event in relay.rest_of(response):
+            yield event
 
     def _request(self, agent: Participant, turn: Turn) -> ModelRequest:
         return ModelRequest(
@@ -75,7 +84,7 @@ class Requester:
             await self._keep_unfinished(error.partial.text)
 
     async def _keep_unfinished(self, text: str) -> None:
-        """As commentary, so that a resumed run does not take it for the answer."""
+        """Save the text of an interrupted response. As commentary, a resumed run does not take it for the answer."""
         if text.strip():
             await self._transcript.add([AssistantMessage(text, phase="commentary")])
 
@@ -89,11 +98,9 @@ class _Relay:
         self._searches: list[WebSearchCall] = []  # those that have been shown
         self._start_text()
 
-    def events_for(self, news: ModelEvent) -> Sequence[Event | ModelResponse]:
+    def events_for(self, news: TextDelta | WebSearchCall | Retry | Quota) -> Sequence[Event]:
         if isinstance(news, TextDelta):
             return self._text(news.text) if self._turn.streams_text else ()
-        if isinstance(news, ModelResponse):
-            return [news, *self._rest_of(news)]  # first, so that it is written down even if the consumer stops here
         if isinstance(news, WebSearchCall):
             return self._search(news)
         if isinstance(news, Retry):
@@ -117,7 +124,7 @@ class _Relay:
             return delta, so_far
         return (delta,)
 
-    def _rest_of(self, response: ModelResponse) -> Iterator[Event]:
+    def rest_of(self, response: ModelResponse) -> Iterator[Event]:
         """What the response holds that was not streamed."""
         for item in response.items:
             if isinstance(item, WebSearchCall) and item not in self._searches:
@@ -126,7 +133,6 @@ class _Relay:
             yield TextDeltaEvent(step=self._outbox.step, text=response.text)
         if self._partial and (whole := self._partial.finish(response.text, self._outbox.step)):
             yield whole
-        self.unfinished = []
 
     def _search(self, search: WebSearchCall) -> list[ToolEvent]:
         self._searches.append(search)

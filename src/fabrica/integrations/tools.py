@@ -15,7 +15,8 @@ _RULES = ToolRules(read_image=image_url, read_file=read_file_part)
 
 async def run_tool(tool: RegisteredTool, arguments: Mapping[str, Any]) -> ToolCallResult:
     """For an adapter's `as_tool`, which has no form for a PDF. The model is told, so that it does not guess."""
-    result, _ = await run_call(tool, ToolCallRequest("call", tool.definition.name, arguments))
+    outcome = await run_call(tool, ToolCallRequest("call", tool.definition.name, arguments))
+    result = outcome.for_model
     if result.files:
         return replace(
             result, result_text=f"{result.result_text}\n[The PDF is left out: this framework cannot pass it on.]"
@@ -24,5 +25,4 @@ async def run_tool(tool: RegisteredTool, arguments: Mapping[str, Any]) -> ToolCa
 
 
 async def run_call(tool: RegisteredTool, call: ToolCallRequest) -> Outcome:
-    toolbox = Toolbox([tool], _RULES)
-    return await toolbox.refusal(call) or await toolbox.execute(call)
+    return await Toolbox([tool], _RULES).run(call)

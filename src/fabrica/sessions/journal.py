@@ -44,6 +44,7 @@ class StoredJournal:
             self._numbers[id(item)] = (entry.number, item)
             if isinstance(item, ToolCallResult):
                 begun.discard(item.call_id)  # some servers number their calls afresh in each response
+        begun -= self.bookmark.children.keys()  # a child agent that has paused was not cut short
         in_flight = [call for call in unanswered_calls(items) if call.call_id in begun]
         # Written with the first thing that this run adds, so that merely opening a session changes nothing.
         self._owed: list[Item] = [ToolCallResult.interrupted(call, started=True) for call in in_flight]

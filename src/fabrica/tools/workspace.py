@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from fabrica.core.approval import Approver
 from fabrica.core.errors import InputError
 from fabrica.core.tools import RegisteredTool
 from fabrica.system.exclusions import settings_for
 from fabrica.system.settings import Settings
-from fabrica.tools.approval import Approvals, Ask, gated
+from fabrica.tools.approval import Ask, AskApprover, gated
 from fabrica.tools.files.confinement import Workspace
 from fabrica.tools.files.patch_format import GRAMMAR
 from fabrica.tools.files.patching import PatchTools
@@ -29,7 +30,7 @@ def workspace_tools(
     read: bool = True,
     write: bool = False,
     shell: bool = False,
-    ask: Ask | Approvals | None = None,
+    ask: Ask | Approver | None = None,
     approved: Collection[str] = (),
     exclude: Sequence[str] = (),
     settings: Settings | None = None,
@@ -45,8 +46,8 @@ def workspace_tools(
         read: Include `read_file`, `list_files` and `search_files`.
         write: Include `write_file` and `edit_file`.
         shell: Include `run_command`, which runs in a sandbox.
-        ask: `ask(question, preview)` is shown each diff or command line first. It may be async. Only True is a yes,
-            and without `ask` the answer is no. (`Approvals` is internal: the command line passes one.)
+        ask: `ask(question, preview)` is shown each diff or command line first. It may be async. It answers as an
+            agent's `approve` does. With neither, the answer is no.
         approved: The sets that need no question: "write", "shell".
         exclude: Gitignore patterns of files to withhold, on top of the `exclude` setting.
         settings: Settings that are already loaded. By default they are read at the first call of a tool.
@@ -61,14 +62,14 @@ def workspace_tools(
         tools += maker.writers()
     if shell:
         # A plain callback may say yes to everything, trusting the sandbox. It is never asked to lift it.
-        tools.append(maker.shell(allow_network, may_ask=isinstance(ask, Approvals)))
+        tools.append(maker.shell(allow_network, may_ask=isinstance(ask, Approver)))
     return tuple(tools)
 
 
 def coding_tools(
     root: str | os.PathLike[str],
     *,
-    ask: Ask | Approvals | None = None,
+    ask: Ask | Approver | None = None,
     approved: Collection[str] = (),
     exclude: Sequence[str] = (),
     settings: Settings | None = None,
@@ -84,7 +85,7 @@ def coding_tools(
 class _ToolMaker:
     root: str
     added: tuple[str, ...]
-    approvals: Approvals | None
+    approver: Approver | None
     approved: Collection[str]
     exclude: Sequence[str]
     given_settings: Settings | None
@@ -93,7 +94,7 @@ class _ToolMaker:
     def of(
         cls,
         root: str | os.PathLike[str],
-        ask: Ask | Approvals | None,
+        ask: Ask | Approver | None,
         approved: Collection[str],
         exclude: Sequence[str],
         settings: Settings | None,
@@ -106,8 +107,8 @@ class _ToolMaker:
         if isinstance(add_dirs, str | os.PathLike):
             raise InputError("`add_dirs` is a list of folders. Put the value in brackets.")
         main, *added = (os.path.abspath(os.path.expanduser(folder)) for folder in (root, *add_dirs))
-        approvals = None if ask is None else Approvals.of(ask)
-        return cls(main, tuple(added), approvals, tuple(approved), tuple(exclude), settings)
+        approver = AskApprover(ask) if callable(ask) else ask
+        return cls(main, tuple(added), approver, tuple(approved), tuple(exclude), settings)
 
     @cached_property
     def settings(self) -> Settings:
@@ -122,28 +123,28 @@ class _ToolMaker:
     def readers(self) -> list[RegisteredTool]:
         reader = ReadTools(self.workspace)
         listing = self._naming_added(function_tool(reader.list_files))
-        return [function_tool(reader.read_file), listing, function_tool(reader.search_files)]
+        tools = [function_tool(reader.read_file), listing, function_tool(reader.search_files)]
+        return [replace(tool, read_only=True) for tool in tools]
 
     def writers(self) -> list[RegisteredTool]:
         writer = WriteTools(self.workspace)
         planners = [self._naming_added(function_tool(writer.write_file)), function_tool(writer.edit_file)]
-        return [self._gated(planner, may_ask="write" not in self.approved) for planner in planners]
+        return [self._gated(planner) for planner in planners]
 
     def patcher(self) -> RegisteredTool:
         planner = function_tool(PatchTools(self.workspace).apply_patch)
         definition = replace(planner.definition, free_text=True, grammar=GRAMMAR)
-        return self._gated(replace(planner, definition=definition), may_ask="write" not in self.approved)
+        return self._gated(replace(planner, definition=definition))
 
     def shell(self, allow_network: bool, *, may_ask: bool) -> RegisteredTool:
         shell = ShellTools(self.workspace, allow_network)
         run = shell.run_command_or_ask if may_ask else shell.run_command
         planner = function_tool(run, name="run_command", description=shell.description(may_ask=may_ask))
         planner = replace(self._naming_added(planner), reports_progress=True)
-        return self._gated(planner, may_ask=may_ask or "shell" not in self.approved)
+        return self._gated(planner)
 
-    def _gated(self, planner: RegisteredTool, *, may_ask: bool) -> RegisteredTool:
-        tool = gated(planner, self.approvals, self.approved)
-        return tool if may_ask else replace(tool, confirm=None)
+    def _gated(self, planner: RegisteredTool) -> RegisteredTool:
+        return gated(planner, self.approver, self.approved)
 
     def _naming_added(self, tool: RegisteredTool) -> RegisteredTool:
         if not self.added:

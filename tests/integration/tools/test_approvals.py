@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from fabrica.core.approval import Decision
 from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from fabrica.tools import workspace_tools
-from fabrica.tools.approval import Answer, Approvals
+from fabrica.tools.permissions import Permissions
 from fabrica.tools.shell.prefixes import prefix_of
 from fabrica.tools.workspace import coding_tools
 from tests.support import missing
@@ -16,19 +17,19 @@ from tests.support.workspace import TOKEN, coder, make, patch, progress
 def answering(*answers):
     """The questions that get asked, and approvals that give these answers in turn."""
     asked, remaining = [], list(answers)
-    return asked, Approvals(lambda question: asked.append(question) or remaining.pop(0))
+    return asked, Permissions(lambda question: asked.append(question) or remaining.pop(0))
 
 
 def test_always_for_edits_lasts_as_long_as_the_approvals():
-    asked, approvals = answering(Answer(True), Answer(True, always=True))
+    asked, approvals = answering(Decision("yes"), Decision("always"))
     for name in "abc":  # a chat makes its tools again when the model changes
         coder(approved=[], ask=approvals)("apply_patch", input=patch(f"*** Add File: {name}", "+x"))
         assert Path(name).exists()
-    assert [(each.kind, each.text, each.always) for each in asked] == [("edit", f"Create {n}?", "edits") for n in "ab"]
+    assert [(each.kind, each.title, each.always) for each in asked] == [("edit", f"Create {n}", "edits") for n in "ab"]
 
 
 def test_a_no_gives_the_model_its_reason():
-    _, approvals = answering(Answer(False, always=True, reason="use b"), Answer(False))
+    _, approvals = answering(Decision("no", "use b"), Decision("no"))
     call = coder(approved=[], ask=approvals)
     results = [call("apply_patch", input=patch("*** Add File: a", "+x")) for _ in range(2)]
     assert [each.result_text for each in results] == [
@@ -40,7 +41,7 @@ def test_a_no_gives_the_model_its_reason():
 def test_always_for_a_command_covers_its_prefix_and_nothing_else():
     if problem := sandbox_problem():
         missing(problem)
-    asked, approvals = answering(Answer(True, always=True), *[Answer(False)] * 4)
+    asked, approvals = answering(Decision("always"), *[Decision("no")] * 4)
     call = coder(approved=[], ask=approvals)
     statuses = [call("run_command", command=each).status for each in ("echo a", "echo b", "echo c; touch f", "touch f")]
     assert statuses == ["success", "success", "denied", "denied"]
@@ -49,7 +50,7 @@ def test_always_for_a_command_covers_its_prefix_and_nothing_else():
     assert [each.always for each in asked] == [
         "commands that start with `echo`",
         None,
-        "this exact command",
+        "the exact command `touch f`",
         None,
         "edits",
     ]

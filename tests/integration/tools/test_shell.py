@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from fabrica import Agent
+from fabrica.core.approval import Decision
 from fabrica.system.sandbox import bubblewrap as sandbox
 from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from fabrica.system.settings import Settings
 from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import workspace_tools
-from fabrica.tools.approval import Answer, Approvals
+from fabrica.tools.permissions import Permissions
 from fabrica.tools.shell import commands as shell
 from tests.support import code_blocks, missing, wait_until
 from tests.support.workspace import TOKEN, caller, coder, commit_all, make, progress
@@ -215,7 +216,7 @@ def test_memory_that_is_only_reserved_does_not_count():
 
 def test_the_network_is_an_option_or_one_commands_request(monkeypatch):
     asked = []
-    call = coder(ask=Approvals(lambda question: asked.append(question.kind) or Answer(True, always=True)))
+    call = coder(ask=Permissions(lambda question: asked.append(question.kind) or Decision("always")))
     monkeypatch.setenv("PIP_INDEX_URL", "ours")
     with socket.create_server(("127.0.0.1", 0)) as server:
         command = f"echo $PIP_INDEX_URL; echo >/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
@@ -243,7 +244,7 @@ def test_a_released_callback_is_never_asked_to_lift_the_sandbox():
 def test_with_no_sandbox_the_coding_agent_asks_for_every_command(monkeypatch):
     monkeypatch.setattr(shell, "sandbox_problem", lambda: "bubblewrap runs only on Linux.")
     asked = []
-    call = coder(ask=Approvals(lambda question: asked.append(question) or Answer(True, always=True)))
+    call = coder(ask=Permissions(lambda question: asked.append(question) or Decision("always")))
     assert [call("run_command", command="echo hi").result_text for _ in range(2)] == ["hi\n[exit code 0]"] * 2
     assert [(each.kind, each.always) for each in asked] == [("unsandboxed", None)] * 2
     assert coder()("run_command", command="echo hi").status == "denied"

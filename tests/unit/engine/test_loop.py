@@ -54,10 +54,8 @@ async def test_each_request_extends_the_last_byte_for_byte(backend):
     assert sum(item["type"] == "reasoning" for item in backend.requests[-1].json["input"]) == 49
 
 
-async def test_every_failed_call_goes_back_to_the_model():
+async def test_every_failed_call_goes_back_to_the_model(caplog):
     def boom(how: str) -> object:
-        if how == "unserialisable":
-            return object()
         return {"exit": sys.exit, "stop": iter([]).__next__, "raise": lambda: 1 / 0}[how]()
 
     async def slow() -> None:
@@ -71,13 +69,14 @@ async def test_every_failed_call_goes_back_to_the_model():
         ("add", '{"a": 1,'),
         ("add", {"a": 1, "b": 2, "c": 3}),
         ("add", {"a": "one", "b": 2}),
-        *[("boom", {"how": how}) for how in ("raise", "exit", "stop", "unserialisable")],
+        *[("boom", {"how": how}) for how in ("raise", "exit", "stop")],
         ("inner_cancel", {}),
     ]
     result = await Agent(model=ScriptedModel(Reply(calls=calls), "ok"), tools=[add, boom, inner_cancel]).run("go")
     assert [each.status for each in result.tool_results] == ["unknown_tool"] + ["invalid_arguments"] * 3 + [
         "tool_failure"
-    ] * 5
+    ] * 4
+    assert "ZeroDivisionError: division by zero" in caplog.text and "in boom" in caplog.text
     assert "ZeroDivisionError" in result.tool_results[4].result_text and result.output == "ok"
     result = await Agent(model=ScriptedModel(Reply.call("slow"), "ok"), tools=[slow], tool_timeout=0.01).run("go")
     assert (result.tool_results[0].status, result.output) == ("timeout", "ok")

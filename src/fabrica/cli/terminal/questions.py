@@ -10,8 +10,8 @@ from fabrica.cli.terminal.keyboard import open_keyboard, open_terminal
 from fabrica.cli.terminal.lines import aside, diff_lines
 from fabrica.cli.terminal.live import paused_view
 from fabrica.cli.terminal.screen import styled
+from fabrica.core.approval import BEYOND_THE_SANDBOX, ApprovalRequest, Decision
 from fabrica.core.text import revealed
-from fabrica.tools.approval import Answer, Question
 
 _YES = ("y", "yes")
 _ALWAYS = ("a", "always")
@@ -27,14 +27,14 @@ def can_ask() -> bool:
     return sys.stderr.isatty()
 
 
-def decide(question: Question) -> Answer:
+def decide(question: ApprovalRequest) -> Decision:
     """Only a plain yes approves. Any other words refuse, and are the reason that the model is given."""
-    with _showing(question.preview, is_diff=question.kind == "edit"):
+    with _showing(question.preview, is_diff=question.kind in ("edit", "protected")):
         always = f"a: always allow {question.always} · " if question.always else ""
         aside(f"y: yes · {always}n, or type why not")
-        is_unusual = question.kind in ("network", "unsandboxed")
+        is_unusual = question.kind in BEYOND_THE_SANDBOX
         while True:
-            typed = _read(styled(f"{question.text} [y/N]", "warning" if is_unusual else "bold"))
+            typed = _read(styled(f"{question.title}? [y/N]", "warning" if is_unusual else "bold"))
             if answer := _answer(typed, may_be_always=question.always is not None):
                 return answer
             aside("This one cannot be allowed for always.")
@@ -60,13 +60,13 @@ def ask_user(question: str, options: Sequence[str]) -> str:
     return numbered.get(typed, typed)
 
 
-def _answer(typed: str, *, may_be_always: bool) -> Answer | None:
+def _answer(typed: str, *, may_be_always: bool) -> Decision | None:
     word = typed.lower()
     if word in _YES:
-        return Answer(True)
+        return Decision("yes")
     if word in _ALWAYS:
-        return Answer(True, always=True) if may_be_always else None
-    return Answer(False, reason="" if word in _NO else typed)
+        return Decision("always") if may_be_always else None
+    return Decision("no", reason="" if word in _NO else typed)
 
 
 @contextmanager

@@ -12,13 +12,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from fabrica.core.approval import Kind
 from fabrica.core.context import RunContext
 from fabrica.core.errors import ToolError
 from fabrica.core.threads import in_thread
 from fabrica.system.process import ProcessResult, child_environment, run_process_async
 from fabrica.system.sandbox.bubblewrap import SandboxError, sandbox_problem
 from fabrica.system.sandbox.caps import Caps
-from fabrica.tools.approval import Action, Kind
+from fabrica.tools.approval import Action
 from fabrica.tools.files.confinement import Workspace
 from fabrica.tools.shell.output import CommandOutput
 from fabrica.tools.shell.sandbox import PLAIN_OUTPUT, Survey, sandbox_for
