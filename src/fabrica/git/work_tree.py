@@ -9,6 +9,7 @@ from pathlib import Path
 from fabrica.git.changes import LINK, SNIFFED_BYTES, SUBMODULE, Change, decoded, fair_share, is_binary, start_of
 from fabrica.git.patch_reader import MAX_FILES, too_many_files
 from fabrica.git.repository import MAX_DIFFED_BYTES, GitError, Repository
+from fabrica.system.paths import is_repository
 
 _SHA1_DIGITS = 40
 
@@ -74,7 +75,7 @@ def edited_submodules(repository: Repository) -> list[Change]:
 
 
 def _has_edits(folder: Path, timeout: float) -> bool:
-    if not (folder / ".git").exists():  # it is not checked out
+    if not is_repository(folder):  # it is not checked out
         return False
     try:
         submodule = Repository.open(folder, timeout, is_submodule=True).without_filters()

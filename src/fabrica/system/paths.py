@@ -40,9 +40,17 @@ def project_folders(start: Path | None = None) -> list[Path]:
     start = (start or Path.cwd()).absolute()
     folders = [start, *start.parents]
     for depth, folder in enumerate(folders):
-        if os.path.lexists(folder / ".git") and not is_placeholder(folder / ".git"):
+        if is_repository(folder):
             return folders[: depth + 1]
     return [start]
+
+
+def is_repository(folder: Path) -> bool:
+    """Whether `folder` is the top of a work tree. As for Git, an empty `.git` does not make it one."""
+    marker = folder / ".git"
+    if os.path.isfile(marker):  # it points to the Git folder, as in a worktree or a submodule
+        return marker.stat().st_size > 0
+    return os.path.lexists(marker / "HEAD")
 
 
 def is_placeholder(path: Path) -> bool:

@@ -30,8 +30,8 @@ def test_packages_are_found_from_anywhere_in_the_project(monkeypatch, cli):
     root = Path.cwd()
     for folder in (".fabric", "packages/a/.crewai", "packages/a/.strands", "packages/b/.langgraph"):
         write_team(folder=folder)
-    for folder in (".git", "src/deep"):
-        Path(folder).mkdir(parents=True)
+    Path(".git").write_text("gitdir: ../elsewhere")
+    Path("src/deep").mkdir(parents=True)
     monkeypatch.chdir("src/deep")
     expected = {"a": root / "packages/a/.crewai", "b": root / "packages/b/.langgraph", root.name: root / ".fabric"}
     assert discover_packages() == expected

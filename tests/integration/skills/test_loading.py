@@ -43,6 +43,7 @@ def test_an_unquoted_colon_loads_with_a_warning(caplog):
 
 def test_roots_go_from_here_to_the_repository_and_then_home(home, monkeypatch, caplog):
     Path("repo/.git").mkdir(parents=True)
+    Path("repo/.git/HEAD").touch()
     make_skill("above")
     for place, names in {"repo/sub": ["demo"], "repo": ["demo", "top"], home: ["demo", "top", "mine"]}.items():
         for name in names:

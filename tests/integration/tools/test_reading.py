@@ -213,6 +213,7 @@ def test_a_search_imports_nothing_from_the_workspace(call, monkeypatch):
 
 
 def test_ignored_files_in_a_folder_of_a_repository():
+    make({".git/HEAD": ""})
     make({".git/info/exclude": "*.tmp", ".gitignore": "\ufeff*.log\r\nout/\r\n", "app/.gitignore": "!keep.log"})
     make(dict.fromkeys(("app/a.log", "app/keep.log", "app/b.tmp", "app/out/c"), "x"))
     assert caller("app")("list_files").result_text == ".gitignore\nkeep.log"

@@ -62,3 +62,14 @@ def test_an_empty_override_does_not_hide_the_users_own_file(home):
     assert user_file().text == "mine"
     Path(home, ".codex/AGENTS.override.md").write_text("for today")
     assert user_file().text == "for today"
+
+
+@pytest.mark.parametrize("marker", ["folder", "file"])
+def test_an_empty_git_in_a_parent_is_no_repository(tmp_path, marker, backend, cli, monkeypatch):
+    (tmp_path / ".git").mkdir() if marker == "folder" else (tmp_path / ".git").touch()
+    (tmp_path / "AGENTS.md").write_text("From above.")
+    (tmp_path / ".fabrica.toml").write_text('model = "from-above"')
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    backend.script("Hello.")
+    assert cli("code", "Hi").exit_code == 0 and b"From above." not in backend.requests[0].body

@@ -14,7 +14,7 @@ def write_user(text):
 
 
 def test_each_layer_beats_the_next_and_exclusions_add_up(monkeypatch):
-    Path(".git").mkdir()
+    Path(".git").write_text("gitdir: ../elsewhere")
     Path("sub").mkdir()
     write_user('model = "user"\nexclude = ["a"]')
     assert load_settings().model == "user"
