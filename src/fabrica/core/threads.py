@@ -6,7 +6,7 @@ import inspect
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -44,6 +44,15 @@ def is_abandoned() -> bool:
     """Whether the caller of `in_thread` has stopped waiting. A thread cannot be killed, but it can ask."""
     abandoned = _abandoned.get()
     return abandoned is not None and abandoned.is_set()
+
+
+def finish_before_exit(function: Callable[..., T], /, *arguments: Any) -> T:
+    """Call `function` on a thread that Python waits for as it exits.
+
+    It is for short work that must not be cut in half, such as spending a refresh token and saving its successor.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 async def call(function: Callable[..., Any], /, *arguments: Any) -> Any:

@@ -4,7 +4,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -119,6 +121,33 @@ def test_a_refresh_refused_as_too_early_keeps_the_tokens(chatgpt, sign_in, store
     chatgpt.script(Fault.http(401, {"detail": "Unauthorized"}), "ok")
     assert Agent().run_sync("hi").status == "authentication_failed"
     assert store.read() == before and Agent().run_sync("hi").output == "ok"
+
+
+@pytest.mark.parametrize("is_refused_too", [False, True])
+def test_a_clock_that_jumps_forward_costs_no_sign_in(chatgpt, sign_in, store, monkeypatch, is_refused_too):
+    sign_in()
+    before = store.read()
+    tomorrow = SimpleNamespace(time=lambda: time.time() + 86_400)
+    for module in ("store", "login", "oauth"):  # not the issuer's clock
+        monkeypatch.setattr(f"fabrica.models.chatgpt.{module}.time", tomorrow)
+    agent = Agent()
+    if is_refused_too:
+        chatgpt.script(Fault.http(401, {"detail": "Unauthorized"}))
+        assert agent.run_sync("hi").status == "authentication_failed"
+    chatgpt.script(then="ok")
+    assert [agent.run_sync("hi").output for _ in range(3)] == ["ok"] * 3
+    assert store.read() == before and len(chatgpt.issuer.refreshes) == 1 + is_refused_too
+
+    chatgpt.issuer.expire_access_tokens()
+    assert agent.run_sync("hi").output == "ok" and store.read() != before
+
+
+def test_a_sign_in_that_is_refused_everywhere_asks_for_a_new_one(chatgpt, sign_in, cli):
+    sign_in(expired=True)
+    chatgpt.script("ok").issuer.on_request = lambda *_: Fault.http(400, {"error": "invalid_grant"})
+    assert "has ended (HTTP 400, invalid_grant). Run `fabrica login`" in cli("run", "hi").stderr
+    chatgpt.issuer.on_request = lambda *_: None
+    assert cli("login").exit_code == 0 and cli("run", "hi").stdout == "ok\n"
 
 
 def test_a_reply_without_a_new_refresh_token_or_scope_keeps_the_old(chatgpt, sign_in, store):

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from dataclasses import replace
 
 from fabrica.core.errors import AuthenticationError
-from fabrica.core.threads import in_thread, is_abandoned
-from fabrica.models.chatgpt.oauth import GrantRefusedError, Issuer
+from fabrica.core.threads import finish_before_exit, in_thread, is_abandoned
+from fabrica.models.chatgpt.oauth import GrantInDoubtError, GrantRefusedError, Issuer
 from fabrica.models.chatgpt.store import SignIn, SignInStore, Tokens
 
 
@@ -17,6 +17,7 @@ class ChatGPTLogin:
     def __init__(self, issuer_url: str) -> None:
         self.store = SignInStore()
         self.issuer = Issuer(issuer_url)
+        self._in_doubt = ""  # an access token that has expired by our clock, but perhaps not by the issuer's
 
     def read(self) -> tuple[SignIn, Tokens]:
         """The sign-in and its tokens, expired or not. Raises unless they may use the plan."""
@@ -38,14 +39,22 @@ class ChatGPTLogin:
         return stored, stored.tokens
 
     async def access_token(self) -> str:
+        """The token to send. If the issuer finds it too early to renew, our clock is ahead, and the old one serves."""
         _, tokens = self.read()
-        if tokens.expired:
-            return await self.renew(tokens.access)
-        return tokens.access
+        if not tokens.expired or tokens.access == self._in_doubt:
+            return tokens.access
+        try:
+            return await in_thread(self._renew, tokens.access)
+        except GrantInDoubtError:
+            self._in_doubt = tokens.access
+            return tokens.access
 
-    async def renew(self, stale_token: str) -> str:
+    async def renew(self, refused_token: str) -> str:
         """Another access token. However many runs and processes ask together, one refresh token is spent."""
-        return await in_thread(self._renew, stale_token)
+        try:
+            return await in_thread(self._renew, refused_token)
+        except GrantInDoubtError as error:
+            raise _ended(error) from None
 
     def _renew(self, stale_token: str) -> str:
         with self.store.locked():
@@ -55,18 +64,21 @@ class ChatGPTLogin:
             if is_abandoned():
                 raise CancelledError
             self.store.write(stored)  # a full or read-only disk must show before the refresh token is spent
-            # Python waits for a pool's thread as it exits, so Ctrl-C, SIGTERM or a timeout cannot lose the successor.
             # A loop of its own has no idle connection, on which a request might be sent twice.
-            with ThreadPoolExecutor(1) as pool:
-                pool.submit(asyncio.run, self._refresh(stored, tokens)).result()
+            finish_before_exit(asyncio.run, self._refresh(stored, tokens))
             _, renewed = self.read()
             return renewed.access
 
     async def _refresh(self, stored: SignIn, tokens: Tokens) -> None:
         try:
             renewed = await self.issuer.refresh(stored.client_id or "", tokens)
+        except GrantInDoubtError:
+            raise  # no clock of ours can tell a dead token from an early one, so the tokens stay
         except GrantRefusedError as error:
-            if tokens.expired or time.time() >= tokens.earliest_refresh_at:  # else it may only have been too early
-                self.store.write(replace(stored, tokens=None))
-            raise AuthenticationError(f"Your ChatGPT sign-in has ended ({error}). Run `fabrica login`.") from None
+            self.store.write(replace(stored, tokens=None))
+            raise _ended(error) from None
         self.store.write(replace(stored, tokens=renewed))
+
+
+def _ended(error: GrantRefusedError) -> AuthenticationError:
+    return AuthenticationError(f"Your ChatGPT sign-in has ended ({error}). Run `fabrica login`.")

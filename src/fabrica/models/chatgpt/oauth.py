@@ -17,7 +17,6 @@ from fabrica.system.routes import parse_url
 RESOURCE = "https://api.openai.com/v1"  # the name of what a token is for, whatever the base URL
 SCOPE = f"openid profile email offline_access resource.invoke {PLAN_SCOPE}"
 _DEAD_GRANT = {
-    "invalid_grant",
     "invalid_refresh_token",
     "token_expired",
     "refresh_token_expired",
@@ -31,7 +30,11 @@ _USUAL_LIFETIME = 3600
 
 
 class GrantRefusedError(AuthenticationError):
-    """The issuer will never accept this code or refresh token."""
+    """The issuer refused a code or a refresh token."""
+
+
+class GrantInDoubtError(GrantRefusedError):
+    """A bare `invalid_grant`, which is also the answer to a refresh that comes too early."""
 
 
 class Issuer:
@@ -128,6 +131,8 @@ def _failure(status: int, document: Mapping[str, Any], form: Mapping[str, str]) 
     detail = clip(printable(detail), 300).rstrip(".")
     if status in (408, 429) or status >= 500:
         return ModelError(f"The sign-in service is not available ({detail}).", code="server_error", retryable=True)
+    if code == "invalid_grant":
+        return GrantInDoubtError(detail)
     if str(code) in _DEAD_GRANT:
         return GrantRefusedError(detail)
     return AuthenticationError(

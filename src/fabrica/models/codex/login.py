@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fabrica.core.errors import AuthenticationError, ConfigurationError, InputError
-from fabrica.core.threads import in_thread
+from fabrica.core.threads import finish_before_exit, in_thread
 from fabrica.system import paths
 from fabrica.system.files import read_bytes, read_text
 from fabrica.system.routes import check_open_files
@@ -104,12 +104,12 @@ class Login:
         try:
             with FileLock(self.home / "fabrica-refresh.lock", timeout=_LOCK_SECONDS):
                 if keyring:
-                    return self._ask_for_token(stale)
+                    return finish_before_exit(self._ask_for_token, stale)
                 assert stale
                 # Whoever waited through another's attempt shares its outcome, a failure too.
                 if self.read().token == stale.token and not (last_try.exists() and _time_in(last_try) > asked_at):
                     try:
-                        self._ask_for_refresh(stale)
+                        finish_before_exit(self._ask_for_refresh, stale)
                     finally:
                         last_try.write_text(str(time.time_ns()))
                 return _changed(self.read(), stale)

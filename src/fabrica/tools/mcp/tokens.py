@@ -15,7 +15,7 @@ from mcp.shared.auth import OAuthToken
 from pydantic import ValidationError
 
 from fabrica.core.errors import ConfigurationError, FabricaError
-from fabrica.core.threads import in_thread
+from fabrica.core.threads import finish_before_exit, in_thread
 from fabrica.tools.mcp.http import address_of, httpx, route_to
 from fabrica.tools.mcp.logins import Login, LoginStore
 
@@ -49,16 +49,22 @@ class StoredLogin(httpx.Auth):  # type: ignore[misc]
             login = self._store.read()
             if login and login != stale and not login.is_due:  # another run was first
                 return login
-            if not login or not login.refresh_token or not (token := _refresh(login)):
+            if not login or not login.refresh_token:
                 return stale
-            login = replace(
-                login,
-                access_token=token.access_token,
-                refresh_token=token.refresh_token or login.refresh_token,
-                renew_at=renewal_time(token),
-            )
-            self._store.write(login)
-            return login
+            return finish_before_exit(self._refresh_and_save, login) or stale
+
+    def _refresh_and_save(self, login: Login) -> Login | None:
+        token = _refresh(login)
+        if token is None:
+            return None
+        renewed = replace(
+            login,
+            access_token=token.access_token,
+            refresh_token=token.refresh_token or login.refresh_token,
+            renew_at=renewal_time(token),
+        )
+        self._store.write(renewed)
+        return renewed
 
 
 def renewal_time(token: OAuthToken) -> float | None:
