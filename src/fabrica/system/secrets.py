@@ -79,6 +79,12 @@ _WORDS = re.compile(
     r"(?:[A-Za-z]+\d{0,2}[._-])+[A-Za-z]+\d{0,2}|(?i:.*(?:password|secret|token)[a-z]*)"
     rf"|(?=[a-z]{{2,}}+.*[:/])(?:{_NAME_PART}[:/._-]++)++{_NAME_PART}?"  # a name in a store, such as `orders:v2`
 )
+# The numbers in the name of a type are those of an algorithm, a format or a size.
+_NUMBERED_TERM = (
+    r"(?i:(?:ed|x|curve)(?:25519|448|509)|secp\d{3}[kr]1|p-?(?:256|384|521)|(?:oauth|argon|pbkdf|blake)[123]|v\d"
+    r"|chacha20|poly1305|(?:aes|sha|rsa|[hre]s|u?int|u|bytes?|base|utf|pkcs)(?:128|256|384|512|2048|4096|[136][246]|8|1))"
+)
+_TYPE_NAME = re.compile(rf"(?:[a-z]{{2,}}+[.:]|{_NUMBERED_TERM}|[A-Z][a-z]{{2,}}+|[A-Z]{{2,5}}(?![a-z])|[.:|?=*])++")
 # The user's name may be an email address, or a token that an earlier rule has masked.
 _URL_PASSWORD = rf"""://(?:{re.escape(MASK)}|[^\s/:]{{0,200}}+):([^\s/"']{{3,200}})@"""
 _OWNERS = re.compile(r"^(?:[a-z_]{2,20}+\.)++")  # what comes before the last name in `self.form.token2`
@@ -243,7 +249,7 @@ def _is_assigned_secret(match: re.Match[str]) -> bool:
     name = _OWNERS.sub("", value)
     is_code = before.endswith(("= ", "> ")) and len(name) < 20 and name.isidentifier()
     is_number = value.replace(".", "").replace("_", "").isdigit()
-    return not is_code and not is_number and looks_random(value)
+    return not is_code and not is_number and not _TYPE_NAME.fullmatch(value) and looks_random(value)
 
 
 def mask_private_keys(text: str) -> tuple[str, int]:

@@ -1,6 +1,7 @@
 import base64
 import json
 import random
+import string
 import textwrap
 from pathlib import Path
 
@@ -105,6 +106,19 @@ def test_a_private_key_is_masked_in_any_wrapping(text):
 @pytest.mark.parametrize("user", [TOKEN, "a1b2c3d4e5f6a7b8c9d0e1f2"])
 def test_a_password_is_masked_after_a_name_that_is_a_secret_too(user):
     assert mask_secrets(f"https://{user}:correcthorse@host/x") == (f"https://{MASK}:{MASK}@host/x", 2)
+
+
+@pytest.mark.parametrize(
+    "template", ["    private_key: {}", "def f(token: {} = None)", 'secret: "{}"', "password: {};"]
+)
+def test_a_type_is_no_secret(template):
+    types = "Ed25519PrivateKey ed25519.Ed25519PrivateKey X25519PrivateKey|None Secp256k1SecretKey Aes256Gcm Uint8Array"
+    types += " OAuth2Credentials Argon2Hash RSA2048Key X509Certificate? crypto::P256SigningKey Base64String KeyV2Ref"
+    assert [name for name in types.split() if mask_secrets(template.format(name))[1]] == []
+    secrets = ["Summer2024Secure", "Hunter2Hunter2", "Ed25519x9Qm2Lp", "MyPassw0rdIsLong"]
+    rng = random.Random(1)
+    secrets += ["7" + "".join(rng.choices(string.ascii_letters + string.digits, k=11)) for _ in range(50)]
+    assert [value for value in secrets if MASK not in mask_secrets(template.format(value))[0]] == []
 
 
 def test_ordinary_code_is_left_alone():
