@@ -1,7 +1,8 @@
 """The task graph as a Strands `Graph`: a node for each task, a Strands agent inside it."""
 
+import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -45,7 +46,8 @@ class StrandsRunner(BaseRunner):
             graph.add_node(TaskNode(task), nodes[task.name])
             for name in edges[task.name]:
                 graph.add_edge(nodes[name], nodes[task.name], all_done(task))
-        await graph.set_max_node_executions(len(nodes) + 1).build().invoke_async(str(run.team.name))
+        graph.set_max_node_executions(len(nodes) + 1)
+        await _cancellable(graph.build().invoke_async(str(run.team.name)))
 
     async def answer(self, turn: Turn, prompt: str) -> str:
         agent = self.create_agent(turn.member, turn.instructions, WatchedModel(turn), watched_tools(turn))
@@ -72,3 +74,13 @@ class StrandsRunner(BaseRunner):
         from fabrica.integrations.strands import FabricaStrandsModel
 
         return FabricaStrandsModel(model)
+
+
+async def _cancellable(work: Coroutine[Any, Any, object]) -> None:
+    """Repeat a cancel until it holds. Strands polls with `wait_for`, which on Python 3.11 can swallow one."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    finally:
+        while task.cancel():
+            await asyncio.wait([task], timeout=1)
