@@ -132,7 +132,7 @@ async def test_the_temporal_examples_run(project):
         workers.cancel()
         await asyncio.gather(workers, return_exceptions=True)
     assert (names["report"].succeeded, brief.succeeded) == (2, 1)
-    assert project.requests[-1].json["instructions"] == "Answer briefly."
+    assert project.requests[-1].instructions == "Answer briefly."
 
 
 def test_the_examples_are_found():

@@ -256,15 +256,16 @@ def test_a_history_goes_on_with_its_cache_key(backend):
     result = desk.run_sync(history=paused.history, approvals={call.call_id: True for call in paused.pending})
     assert (result.agent, refunded) == ("billing", ["a17", "a18"])
     released = LATEST.stored("conversations/history-next-request.json")
-    for key in ("input", "instructions", "prompt_cache_key"):
-        assert_holds(backend.requests[0].json[key], released[key])
+    request = backend.requests[0]
+    assert_holds(request.items, released["input"])
+    assert (request.instructions, request.json["prompt_cache_key"]) == ("Refund.", released["prompt_cache_key"])
 
 
 def test_a_session_goes_on_from_its_summary(backend):
     LATEST.restore("conversations/sessions.db", data_folder() / "sessions.db")
     backend.script("Yes.")
     assert Agent(model="gpt-5.6-sol", session="compacted").run_sync("Again?").succeeded
-    assert_holds(backend.requests[0].json["input"], LATEST.stored("conversations/compacted-next-input.json"))
+    assert_holds(backend.requests[0].items, LATEST.stored("conversations/compacted-next-input.json"))
 
 
 @pytest.fixture

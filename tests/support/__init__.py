@@ -20,6 +20,10 @@ PROGRAMS = {
     "mcp-server-everything": TOOLS / "npm/node_modules/.bin/mcp-server-everything",
     "temporal": TOOLS / "conda/bin/temporal",
 }
+# Third parties' recordings of the real backend are not ours to ship, so even CI may lack them.
+RECORDINGS = Path(os.environ.get("FABRICA_RECORDINGS") or ROOT.parent / "shared/reference/wire/recorded")
+NO_RECORDINGS = "the recordings of the real backend are absent; FABRICA_RECORDINGS names their folder"
+needs_recordings = pytest.mark.skipif(not RECORDINGS.is_dir(), reason=NO_RECORDINGS)
 
 
 def missing(reason):
@@ -29,7 +33,7 @@ def missing(reason):
 
 def program(name):
     """The path of an outside program."""
-    return shutil.which(PROGRAMS.get(name, name)) or missing(f"{name} is not installed")
+    return shutil.which(str(PROGRAMS.get(name, name))) or missing(f"{name} is not installed")
 
 
 def require_loopback_only():

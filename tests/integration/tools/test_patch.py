@@ -7,25 +7,24 @@ import pytest
 from fabrica.system.settings import Settings
 from fabrica.tools.files import changes
 from fabrica.tools.workspace import coding_tools
-from tests.support import ROOT
+from tests.support import RECORDINGS, needs_recordings
 from tests.support.workspace import TOKEN, coder, make, patch, results, tree
 
-RECORDINGS = Path(os.environ.get("FABRICA_RECORDINGS") or ROOT.parent / "shared/reference/wire/recorded")
-CASES = RECORDINGS.parent / "cli/apply-patch.json"
+CASES_FILE = RECORDINGS.parent / "cli/apply-patch.json"
+CASES = json.loads(CASES_FILE.read_text()) if RECORDINGS.is_dir() else []
 
 
 def apply(*lines, **options):
     return coder(**options)("apply_patch", input=patch(*lines))
 
 
-if CASES.is_file():
-
-    @pytest.mark.parametrize("case", json.loads(CASES.read_text()), ids=lambda case: case["case"])
-    def test_the_recorded_cases_of_the_codex_cli(case):
-        make(case["before"])
-        result = coder()("apply_patch", input=case["patch"])
-        assert tree() == {name: text.encode() for name, text in case["after"].items()}
-        assert (result.status == "success") == ("Success." in case["output"])
+@needs_recordings
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["case"])
+def test_the_recorded_cases_of_the_codex_cli(case):
+    make(case["before"])
+    result = coder()("apply_patch", input=case["patch"])
+    assert tree() == {name: text.encode() for name, text in case["after"].items()}
+    assert (result.status == "success") == ("Success." in case["output"])
 
 
 def test_the_coding_tools_are_few_and_small():

@@ -39,7 +39,7 @@ def test_the_next_request_is_the_one_that_the_release_would_send(release, framew
     monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
     backend.script("You are welcome.")
     TALKS[framework](release.stored(f"memos/{framework}.json"))
-    sent = backend.requests[0].json["input"]
+    sent = backend.requests[0].items
     assert_holds(sent, release.stored(f"memos/{framework}-next-input.json"))
     assert [item["type"] for item in sent].count("reasoning") == 2
 

@@ -1,9 +1,7 @@
 """Third parties' recordings of the real backend. They are not ours to ship: FABRICA_RECORDINGS names their folder."""
 
 import json
-import os
 import random
-from pathlib import Path
 
 import pytest
 
@@ -13,11 +11,10 @@ from fabrica.models import TextDelta
 from fabrica.models.dialects.responses import ResponsesReader
 from fabrica.models.failures import http_failure
 from fabrica.testing import Fault
-from tests.support import ROOT, chunked
+from tests.support import RECORDINGS, chunked, needs_recordings
 
-FOLDER = Path(os.environ.get("FABRICA_RECORDINGS") or ROOT.parent / "shared/reference/wire/recorded")
-__test__ = FOLDER.is_dir()
-STREAMS = sorted(FOLDER.parent.glob("*/*/*.sse"))  # those of the public API lie beside the backend's
+pytestmark = needs_recordings
+STREAMS = sorted(RECORDINGS.parent.glob("*/*/*.sse"))  # those of the public API lie beside the backend's
 
 
 def independent_reading(stream):
@@ -71,13 +68,13 @@ def received_items(path):
 
 
 def accepted_request(name):
-    return json.loads((FOLDER / f"{name}.exchange.json").read_text())["request"]["body"]
+    return json.loads((RECORDINGS / f"{name}.exchange.json").read_text())["request"]["body"]
 
 
 async def test_a_free_text_round_trip_is_what_the_real_backend_accepted(backend):
     accepted = accepted_request("custom-tool-roundtrip/2")
     definition = ToolDefinition("execute_code", accepted["tools"][0]["description"], free_text=True)
-    backend.script(*[Fault.http(200, path.read_bytes()) for path in sorted(FOLDER.glob("custom-tool-*/*.sse"))])
+    backend.script(*[Fault.http(200, path.read_bytes()) for path in sorted(RECORDINGS.glob("custom-tool-*/*.sse"))])
     result = await Agent(tools=[RegisteredTool(definition, lambda arguments: "27")]).run("3**3?")
     sent = backend.requests[1].json
     assert (sent["tools"], backend.requests[1].items[1:]) == (
@@ -97,7 +94,7 @@ async def test_our_second_request_replays_what_the_real_backend_sent(backend):
     def city_temperature(city: str) -> str:
         return f"{city}: 21 degrees Celsius"
 
-    folder = FOLDER / "reasoning-tool-roundtrip"
+    folder = RECORDINGS / "reasoning-tool-roundtrip"
     backend.script(Fault.http(200, (folder / "1.response.sse").read_bytes()), then="done")
     await Agent(tools=[city_temperature]).run("How warm is Lisbon?")
     accepted = accepted_request("reasoning-tool-roundtrip/2")["input"]
@@ -106,5 +103,5 @@ async def test_our_second_request_replays_what_the_real_backend_sent(backend):
 
 
 def test_the_recorded_401_is_a_login_failure():
-    body = (FOLDER / "unauthorized/1.response.json").read_bytes()
+    body = (RECORDINGS / "unauthorized/1.response.json").read_bytes()
     assert http_failure(401, {}, body).code == "authentication_failed"
