@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import shutil
 import subprocess
 import zipfile
@@ -306,10 +305,10 @@ def test_a_team_pays_only_for_the_task_that_was_not_kept(backend, ask):
 def test_a_half_done_batch_with_attachments_goes_on(output, backend, ask):
     tour.write_receipts()
     restore_batch(LATEST, output)
-    before = set(os.listdir())
+    before = Path(output).read_bytes()
     backend.script(then="7")
     assert (ask(*LATEST.stored(f"batch/{output}-command.json"))["reused"], len(backend.requests)) == (1, 4)
-    assert set(os.listdir()) == before, "nobody edited the output, so no copy of it is needed"
+    assert Path(output).with_stem("totals.edited").read_bytes() == before  # nothing tells that nobody has edited it
     if output.endswith(".csv"):
         rows = csv.DictReader(Path(output).read_text("utf-8-sig").splitlines())
         assert [row["answer"] for row in rows] == ["12.50", *["7"] * 4]

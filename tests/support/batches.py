@@ -68,7 +68,7 @@ def results(path="out.jsonl"):
 
 def prompt_of(request):
     """From a request to the loopback backend or to a scripted model."""
-    if hasattr(request, "items"):
+    if not hasattr(request, "json"):
         return request.items[0].text
     return next(item for item in request.json["input"] if item.get("role") == "user")["content"][0]["text"]
 

@@ -135,6 +135,7 @@ class Agent(Generic[OutputT, DepsT]):
         check: object = None,
         **options: Unpack[AgentOptions],
     ) -> None:
+        self.output_type = output_type
         self._blueprint = Blueprint(instructions, output_type, deps_type, check, options)
 
     @property

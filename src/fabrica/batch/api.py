@@ -43,15 +43,20 @@ class BatchOptions(TypedDict, total=False):
 
 
 async def run_batch(
-    agent: Agent[Any] | Temporal, rows: Source, output: str | os.PathLike[str], **options: Unpack[BatchOptions]
+    agent: Agent[Any] | Temporal,
+    rows: Source,
+    output: str | os.PathLike[str] | None = None,
+    **options: Unpack[BatchOptions],
 ) -> BatchReport:
     """Run one agent over many rows, and save each result as it arrives. Calling it again resumes.
 
     Args:
         agent: An `Agent` without a session, or the `Temporal` server whose workers answer.
-        rows: The path of an input file, or any iterable of prompts, dicts, messages or lists of messages.
-        output: The file for the results: `.csv`, `.tsv`, `.xlsx`, or else JSON Lines. Progress is kept beside it, in
-            `OUTPUT.checkpoint`.
+        rows: The path of an input file, a frame of pandas, polars or PyArrow, or any iterable of prompts, dicts,
+            messages or lists of messages.
+        output: The file for the results: `.csv`, `.tsv`, `.xlsx`, `.parquet`, or else JSON Lines. Progress is kept
+            beside it, in `OUTPUT.checkpoint`. Without it, read the report's `rows()` or `to_frame()`; progress is
+            then kept in Fabrica's cache, until every row has succeeded or for 30 days.
         prompt: A prompt with `{column}` placeholders. Without it, each row needs a `prompt` column.
         concurrency: The most rows that run at once.
         restart: Drop the earlier results, and run every row.
@@ -92,7 +97,7 @@ async def run_batch(
     elif isinstance(agent, Agent):
         executor = LocalExecutor(agent.run, concurrency)
         described = agent.describe()
-        identity = Identity(described, unrecorded=described.keys() - {"instructions"})
+        identity = Identity(described, unrecorded=described.keys() - {"instructions"}, output_type=agent.output_type)
     else:
         raise InputError(f"The first argument is an Agent or a Temporal, not {type(agent).__name__}.")
     return await execute(executor, _rows(rows, options), output, identity, plan, options.get("on_progress"))
@@ -112,7 +117,10 @@ def _rows(source: Source, options: BatchOptions) -> Rows:
 
 
 def run_batch_sync(
-    agent: Agent[Any] | Temporal, rows: Source, output: str | os.PathLike[str], **options: Unpack[BatchOptions]
+    agent: Agent[Any] | Temporal,
+    rows: Source,
+    output: str | os.PathLike[str] | None = None,
+    **options: Unpack[BatchOptions],
 ) -> BatchReport:
     """`run_batch` for sync code, with the same arguments. It works in a notebook too.
 

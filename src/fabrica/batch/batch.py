@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fabrica.batch.checkpoint import SUBMISSION, Checkpoint, checkpoint_path, open_checkpoint
+from fabrica.batch.export import Export, open_unnamed_checkpoint
 from fabrica.batch.identity import Identity
-from fabrica.batch.report import BatchReport, Outcome
+from fabrica.batch.report import Answers, BatchReport, Outcome
 from fabrica.batch.spending import CREDITS, Spending
 from fabrica.batch.tables.output import Output
 from fabrica.batch.tables.rows import Rows
@@ -162,27 +163,35 @@ class Batch:
 async def execute(
     executor: Executor,
     rows: Rows,
-    output_name: str | os.PathLike[str],
+    output_name: str | os.PathLike[str] | None,
     agent: Identity | None,
     options: RunOptions,
     on_progress: OnProgress | None = None,
 ) -> BatchReport:
     """Results that another `agent` made are not reused unasked. It is None for an executor that cancels the batch."""
-    output = Output(output_name, rows.path, agent.answer_fields if agent else ())
-    with open_checkpoint(output.path) as checkpoint:
-        output.sweep()
+    output = None if output_name is None else Output(output_name, rows.path, rows.frame)
+    if output:
+        opening = open_checkpoint(output.path)
+    else:
+        opening = open_unnamed_checkpoint([agent and agent.settings, rows.fingerprint()])
+    with opening as checkpoint:
+        if output:
+            output.sweep()
         if agent is None:
             await _begin_cancelling(checkpoint, rows, output)
         else:
             await _begin_round(checkpoint, rows, output, agent, options)
         batch = Batch(checkpoint, rows, executor, options.max_credits)
+        export = Export(checkpoint, rows, output, agent.answer_fields if agent else ())
         try:
-            await watch(asyncio.create_task(executor.run(batch)), batch, output, on_progress)
+            await watch(asyncio.create_task(executor.run(batch)), batch, export if output else None, on_progress)
         finally:
-            output.write(checkpoint)
-        report = batch.final_report()
+            results = await export.write()
+        report = replace(batch.final_report(), _answers=Answers(results, rows.frame, agent and agent.output_type))
         if report.skipped or report.pending:
             report = replace(report, projection=checkpoint.project_rest(executor.limit))
+        elif not output and report.status == "success":
+            checkpoint.discard()
     if on_progress:
         on_progress(report)
     return report
@@ -199,37 +208,48 @@ async def cancel_all(*tasks: asyncio.Task[None]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def watch(work: asyncio.Task[None], batch: Batch, output: Output | None, on_progress: OnProgress | None) -> None:
+async def watch(work: asyncio.Task[None], batch: Batch, export: Export | None, on_progress: OnProgress | None) -> None:
     """Until `work` ends, report its progress and keep the output current."""
-    next_export, exported = time.monotonic() + _EXPORT_SECONDS, -1
+    tasks = [work, asyncio.create_task(_keep_current(export, batch))] if export else [work]
+    ended: set[asyncio.Task[None]] = set()
     try:
-        while not work.done():
+        while not ended:
             if on_progress:
                 on_progress(batch.report())
-            if output and (now := time.monotonic()) >= next_export and batch.pending != exported:
-                output.write(batch.checkpoint)
-                next_export = now + max(_EXPORT_SECONDS, (time.monotonic() - now) / _EXPORT_SHARE)
-                exported = batch.pending
-            await asyncio.wait([work], timeout=_PROGRESS_SECONDS)
-        work.result()
+            ended, _ = await asyncio.wait(tasks, timeout=_PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        for task in ended:
+            task.result()
     finally:
-        await cancel_all(work)
+        await cancel_all(*tasks)
 
 
-async def _begin_cancelling(checkpoint: Checkpoint, rows: Rows, output: Output) -> None:
+async def _keep_current(export: Export, batch: Batch) -> None:
+    pause = _EXPORT_SECONDS
+    exported = None
+    while True:
+        await asyncio.sleep(pause)
+        if batch.pending != exported:
+            exported = batch.pending
+            started = time.monotonic()
+            await export.write()
+            pause = max(_EXPORT_SECONDS, (time.monotonic() - started) / _EXPORT_SHARE)
+
+
+async def _begin_cancelling(checkpoint: Checkpoint, rows: Rows, output: Output | None) -> None:
+    assert output
     if not checkpoint.is_loaded:  # silence would pass for the end of a batch that runs on
         raise InputError(f"There is no batch to cancel at {output.name}. Give the --output that it began with.")
     await checkpoint.load(rows, keep_cells=output.is_table, max_shape=output.max_shape)
 
 
 async def _begin_round(
-    checkpoint: Checkpoint, rows: Rows, output: Output, agent: Identity, options: RunOptions
+    checkpoint: Checkpoint, rows: Rows, output: Output | None, agent: Identity, options: RunOptions
 ) -> None:
     restart = options.restart
-    if not checkpoint.is_loaded and not restart and output.path.exists() and output.path.stat().st_size:
+    if output and not checkpoint.is_loaded and not restart and output.path.exists() and output.path.stat().st_size:
         raise InputError(
             f"{output.name} exists, and there is no {checkpoint_path(output.path).name} to resume it from. "
-            "Choose another --output, or add --restart to overwrite it."
+            "Choose another --output, or add --restart to replace it and keep a copy."
         )
     on_temporal = checkpoint.fact(SUBMISSION)
     if restart and on_temporal:
@@ -237,7 +257,10 @@ async def _begin_round(
     if on_temporal or not (restart or options.keep_finished):
         agent.require_same(checkpoint)
     await checkpoint.load(
-        rows, keep_cells=output.is_table, max_shape=output.max_shape, keep_contents=options.reuse_equal
+        rows,
+        keep_cells=output.is_table if output else rows.frame is None,
+        max_shape=output.max_shape if output else None,
+        keep_contents=options.reuse_equal,
     )
     if not on_temporal:  # else the last round is not over
         checkpoint.forget(failures_only=not restart)

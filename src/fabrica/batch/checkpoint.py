@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 from fabrica.batch.projection import Measurement, Projection, project
 from fabrica.batch.report import Outcome
 from fabrica.batch.tables.attachments import decode_attachments, encode_attachments
+from fabrica.batch.tables.cells import as_cell
 from fabrica.batch.tables.number_format import FormattedNumber
+from fabrica.batch.tables.results import Result
 from fabrica.batch.tables.rows import Rows
-from fabrica.batch.tables.template import Attachment, Row, as_cell
+from fabrica.batch.tables.template import Attachment, Row
 from fabrica.core.codec import check_version, decode_usage
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.records import to_json
@@ -69,14 +71,6 @@ class Pending(NamedTuple):
     id: str
 
 
-class Result(NamedTuple):
-    """A row of the output, as three pieces of JSON."""
-
-    id_json: str
-    fields: str
-    cells: str
-
-
 def checkpoint_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.checkpoint")
 
@@ -120,6 +114,7 @@ def _keep_as_private(path: Path, output: Path) -> None:
 
 class Checkpoint:
     def __init__(self, database: sqlite3.Connection, path: Path) -> None:
+        self.path = path
         self._database = database
         self._run = database.execute
         self.columns: dict[tuple[str, int], int] = {}  # the input's: (name, how many before it had that name) -> place
@@ -137,6 +132,10 @@ class Checkpoint:
             database.executescript(_SCHEMA)
         database.executescript(_RUN_SCHEMA)
         self.is_loaded = bool(self._one("SELECT count(*) FROM (SELECT 1 FROM rows LIMIT 1)"))
+
+    def discard(self) -> None:
+        """Have the file removed as it is closed."""
+        self.is_loaded = False
 
     def fact(self, name: str) -> Any:
         return json.loads(self._one("SELECT value FROM facts WHERE name = ?", name) or "null")
@@ -288,6 +287,8 @@ class Checkpoint:
         if position > MAX_ROWS:
             raise rows.error(row.line, f"a batch has at most {MAX_ROWS:,} rows. Split the input.")
         id = position if row.id is None else row.id
+        if isinstance(id, FormattedNumber):
+            id = id.exact
         try:
             values = (position, row.line, self._key(row), str(id), one_line(id), row.prompt)
             self._run("INSERT INTO rows (position, line, key, id, id_json, prompt) VALUES (?, ?, ?, ?, ?, ?)", values)

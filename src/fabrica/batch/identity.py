@@ -18,6 +18,7 @@ class Identity:
 
     settings: Mapping[str, Any]
     unrecorded: Collection[str] = ()  # those that this kind of caller left out of a checkpoint in the first release
+    output_type: object = None  # which the schema among the settings was made from
 
     @property
     def answer_fields(self) -> list[str]:

@@ -1,14 +1,20 @@
 """How a row ended, and how far a batch is."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from fabrica.batch.projection import Projection
+from fabrica.batch.tables.results import Results
 from fabrica.core.codec import encode_usage
+from fabrica.core.errors import InputError
 from fabrica.core.messages import Citation
-from fabrica.core.records import Record
+from fabrica.core.records import Record, fields_of
 from fabrica.core.usage import Quota, Usage, UsageTally
+
+if TYPE_CHECKING:
+    from fabrica.batch.tables.frames import Frame
 
 # These say nothing about the row: the next one would end the same way.
 _STOPS = {
@@ -60,6 +66,38 @@ CANCELLED = Outcome("cancelled", error="The batch was cancelled.")
 
 
 @dataclass(frozen=True)
+class RowResult(Record):
+    """How one row of a batch ended.
+
+    Attributes:
+        id: The row's `id`, or else its number, from 1.
+        status: `success`, the error code of a failed run, `pending` or `skipped`.
+        output: The answer, of the agent's `output_type`. None unless the row succeeded.
+        output_text: The answer as text.
+        error: The message of a failed run.
+        citations: The answer's web sources.
+
+    Example:
+        moods = {row.id: row.output.mood for row in report.rows() if row.status == "success"}
+    """
+
+    id: str | int
+    status: str
+    output: Any
+    output_text: str | None
+    error: str | None
+    citations: Sequence[Citation]
+
+
+class Answers(NamedTuple):
+    """What a finished batch leaves for its report to read."""
+
+    results: Results
+    frame: "Frame | None"  # the input, if it was one
+    output_type: Any
+
+
+@dataclass(frozen=True)
 class BatchReport(Record):
     """How far a batch is: what `run_batch` returns, and what it gives to `on_progress`.
 
@@ -97,3 +135,40 @@ class BatchReport(Record):
     skipped: int = 0
     total_credits: float | None = None
     projection: Projection | None = None
+    _answers: Answers | None = field(default=None, repr=False, compare=False)
+
+    def rows(self) -> Iterator[RowResult]:
+        """The result of each row, in the input's order."""
+        answers = self._final_answers()
+        adapter = None
+        if answers.output_type not in (None, str) and not isinstance(answers.output_type, Mapping):
+            from pydantic import TypeAdapter
+
+            adapter = TypeAdapter[Any](answers.output_type)
+        for result in answers.results:
+            fields = json.loads(result.fields)
+            output = fields["output"]
+            if adapter and fields["status"] == "success":
+                output = adapter.validate_json(fields["output_text"])
+            citations = tuple(Citation(each["url"], each["title"]) for each in fields.get("citations", ()))
+            id = json.loads(result.id_json)
+            yield RowResult(id, fields["status"], output, fields["output_text"], fields["error"], citations)
+
+    def to_frame(self, library: Literal["pandas", "polars", "pyarrow"] | None = None) -> Any:
+        """A data frame of the input's columns, then the answer or each of its fields, `status` and `error`.
+
+        Args:
+            library: The kind of frame. By default it is that of the input, whose index is kept, or else pandas.
+        """
+        from fabrica.batch.tables.frames import native, result_frame
+
+        answers = self._final_answers()
+        return native(result_frame(answers.results, answers.frame, library or "pandas"), library)
+
+    def _final_answers(self) -> Answers:
+        if self._answers is None:
+            raise InputError("This report is of a batch in progress. Use the one that `run_batch` returns.")
+        return self._answers
+
+    def _dumped_fields(self) -> dict[str, Any]:
+        return {name: value for name, value in fields_of(self).items() if name != "_answers"}

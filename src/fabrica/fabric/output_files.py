@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 from fabrica.agent.toolsets import Access, build_tools
 from fabrica.core import threads
@@ -13,6 +14,7 @@ from fabrica.fabric.references import OUTPUT_GRANT, grant_names, parse_reference
 from fabrica.fabric.team import Team
 from fabrica.fabric.toolkit import Toolkit
 from fabrica.system.exclusions import settings_for
+from fabrica.system.outputs import protecting
 from fabrica.system.yaml_text import Text
 
 
@@ -48,7 +50,16 @@ def check_files(team: Team, access: Access) -> None:
 async def write_file(path: str, text: str, access: Access) -> None:
     tool = build_tools(["write"], replace(access, approved=["write"]))["write_file"]
     assert isinstance(tool, RegisteredTool)
-    await threads.call(tool.handler, {"path": str(path), "content": text.removesuffix("\n") + "\n"})
+    with protecting(_resolved(path, access)):
+        await threads.call(tool.handler, {"path": str(path), "content": text.removesuffix("\n") + "\n"})
+
+
+def _resolved(path: str, access: Access) -> Path:
+    from fabrica.tools.files.confinement import Workspace
+
+    workspace = Workspace(str(access.root), settings_for(access.root, access.settings))
+    folder, relative = workspace.resolve(path, writing=True)
+    return folder.root / relative
 
 
 def _is_granted(team: Team, files: list[str], toolkit: Toolkit, options: FabricOptions) -> bool:

@@ -15,6 +15,7 @@ EXTRAS = {
     "crewai": {"crewai": "crewai>=1.15.44"},
     "strands": {"strands": "strands-agents"},
     "vendor": {"vendor_fabric": "vendor-fabric"},
+    "parquet": {"pyarrow": "pyarrow"},
     "temporal": {"temporalio": "temporalio"},
     "otel": {
         "opentelemetry.sdk": "opentelemetry-sdk",

@@ -176,9 +176,9 @@ def test_a_kill_while_the_output_is_written_leaves_no_temporary_file(cli, backen
     backend.script(then="ok")
     arguments = ["batch", write_prompts("in.jsonl", 2), "-o", output]
     dying = (
-        "import os; from fabrica.batch.checkpoint import Checkpoint as C; from fabrica.cli.main import main;"
-        "passes = iter([C.results] * ('xlsx' in os.sys.argv[-1]) + [lambda _: os.kill(os.getpid(), 9)]);"
-        "C.results = lambda self: next(passes)(self); main()"
+        "import os; from fabrica.batch.tables.results import Results as R; from fabrica.cli.main import main;"
+        "passes = iter([R.__iter__] * 2 * ('xlsx' in os.sys.argv[-1]) + [lambda _: os.kill(os.getpid(), 9)]);"
+        "R.__iter__ = lambda self: next(passes)(self); main()"
     )
     assert subprocess.run([sys.executable, "-c", dying, *arguments], check=False).returncode == -9
     if sys.platform == "linux":

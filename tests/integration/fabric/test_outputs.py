@@ -51,6 +51,18 @@ def test_a_path_that_cannot_be_written_is_refused_before_any_request(path, tmp_p
     assert (result.status, result.steps) == ("invalid_manifest", 0) and "tasks.yaml:3: `output_file`" in result.error
 
 
+def test_a_file_that_the_user_wrote_or_edited_is_kept(caplog):
+    write_team(tasks="t: {description: A, output_file: day.md}")
+    Path("day.md").write_text("mine")
+    run("First", allow_tools=["output_file"])
+    run("Second", allow_tools=["output_file"])
+    Path("day.md").write_text("Second, corrected")
+    run("Third", allow_tools=["output_file"])
+    texts = {path.name: path.read_text() for path in Path().glob("day*")}
+    assert texts == {"day.md": "Third\n", "day.edited.md": "mine", "day.edited-2.md": "Second, corrected"}
+    assert "kept as day.edited-2.md" in caplog.text
+
+
 def test_a_blank_path_is_refused_and_a_backslash_parts_folders():
     write_team(tasks="t: {description: A, output_file: '{where}'}")
     assert run(inputs={"where": " "}, allow_tools=["output_file"]).status == "missing_input"

@@ -231,7 +231,7 @@ async def test_a_server_that_was_never_there_stops_the_batch_and_an_outage_does_
 async def test_it_overwrites_nothing_of_the_users(agent):
     Path(OUT).write_text('"precious"\n')
     for _ in range(2):
-        with pytest.raises(InputError, match="--restart to overwrite"):
+        with pytest.raises(InputError, match="--restart to replace"):
             await run_batch(agent, ["a"], OUT)
     Path("link").symlink_to(OUT)
     for output, message in (("link", "is the input"), (".", "must be a file"), ("no/out", "no folder")):

@@ -2,10 +2,12 @@
 
 import csv
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
+from fabrica.batch.tables.cells import unguarded
 from fabrica.batch.tables.header import HEADER_WITHIN, Cells, LineError, Record, find_header, unpadded, warn_of_title
 from fabrica.batch.tables.template import MAX_ROW_CHARS, Template
 
@@ -31,7 +33,18 @@ def table_records(lines: Iterator[str], template: Template) -> Iterator[Record]:
     warn_of_title("line", header, sum(at < start and not head[at].lower().startswith("sep=") for at in filled))
     separator = header.separator if len(header.texts) > 1 else _NO_SEPARATOR
     records = _records(chain(islice(head, start, None), lines), separator, start)
-    yield from _rows_below(next(records)[1], records, separator)
+    if _is_results(next(records)[1]):
+        records = ((line, _unguarded(cells), source) for line, cells, source in records)
+    yield from _rows_below(header.texts, records, separator)
+
+
+def _is_results(header: list[str]) -> bool:
+    """Whether a batch wrote this table. In any other, a cell's first apostrophe is part of its text."""
+    return {"status", "error"} <= {re.sub(r"_\d+$", "", name) for name in header}
+
+
+def _unguarded(cells: list[str]) -> list[str]:
+    return unpadded(map(unguarded, cells))
 
 
 def _readings(head: list[str], at: int) -> list[Cells]:
@@ -40,7 +53,7 @@ def _readings(head: list[str], at: int) -> list[Cells]:
         texts: list[str] = []
         with suppress(LineError):
             texts = next(_records(head[at:], separator, 0))[1]
-        readings.append(Cells(at + 1, texts, separator))
+        readings.append(Cells(at + 1, _unguarded(texts) if _is_results(texts) else texts, separator))
     return readings
 
 

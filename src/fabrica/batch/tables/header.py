@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, islice, zip_longest
 from typing import NamedTuple
 
-from fabrica.batch.tables.number_format import FormattedNumber
-from fabrica.batch.tables.template import Row, Template, as_cell, column_key
+from fabrica.batch.tables.cells import as_cell
+from fabrica.batch.tables.template import Row, Template, column_key
 from fabrica.core.errors import InputError
 
 HEADER_WITHIN = 50  # rows that are not empty
@@ -40,15 +41,29 @@ class Cells(NamedTuple):
     line: int
     texts: list[str]
     separator: str = ""
+    height: int = 1  # a header may take several rows, of which `line` is the last
 
     @property
     def filled(self) -> int:
         return sum(map(bool, self.texts))
 
 
-def find_header(rows: Iterable[Sequence[Cells]], template: Template) -> Cells:
-    """The first row that names every column that the prompt needs. Each of `rows` holds the readings of one row."""
-    wanted = set(map(column_key, template.columns))
+class Merge(NamedTuple):
+    """Cells that are shown as one. Its last row counts from 1, and its columns from 0."""
+
+    bottom: int
+    left: int
+    right: int
+
+
+Merges = Mapping[int, Sequence[Merge]]  # by their first row
+
+
+def find_header(head: Iterable[Sequence[Cells]], template: Template) -> Cells:
+    """The first row that names every column that the prompt needs. Each of `head` holds the readings of one row."""
+    rows: list[Sequence[Cells]] = list(accumulate(head, lambda above, below: list(map(_continued, above, below))))
+    columns = template.columns_among({column_key(text) for row in rows for cells in row for text in cells.texts})
+    wanted = set(map(column_key, columns))
     near: list[tuple[int, Cells]] = []
     lone: Cells | None = None  # a header of one column, unless the next row shows that it was a title
     for number, readings in enumerate(rows):
@@ -67,12 +82,41 @@ def find_header(rows: Iterable[Sequence[Cells]], template: Template) -> Cells:
     if lone:
         return lone
     count, nearest = max(near, key=lambda each: (each[0], min(each[1].filled, 2), -each[1].line))
-    absent = next(name for name in template.columns if column_key(name) not in map(column_key, nearest.texts))
+    absent = next(name for name in columns if column_key(name) not in map(column_key, nearest.texts))
     raise NoHeaderError(nearest.line, template.lacking(absent, nearest.texts), (count, nearest.filled))
 
 
-def warn_of_title(unit: str, header: Cells, skipped: int) -> None:
-    if skipped:
+def _continued(above: Cells, below: Cells) -> Cells:
+    """`below`, as the second row of a header if it looks like one: it fills gaps, and has gaps or repeats itself."""
+    is_aligned = not below.separator or len(above.texts) == len(below.texts)
+    if below.line != above.line + 1 or above.filled < 2 or not is_aligned:
+        return below
+    pairs = list(zip_longest(above.texts, below.texts, fillvalue=""))
+    fills_a_gap = any(low and not top for top, low in pairs)
+    has_a_gap = any(top and not low for top, low in pairs)
+    repeats = len(set(filter(None, below.texts))) < below.filled
+    return _stacked(above, below) if fills_a_gap and (has_a_gap or repeats) else below
+
+
+def _stacked(above: Cells, below: Cells) -> Cells:
+    """One header from two rows. A column has its lower name, after that of its group if others have it too."""
+    counts = Counter(below.texts)
+    names = []
+    group = ""
+    for top, low in zip_longest(above.texts, below.texts, fillvalue=""):
+        group = top or group
+        if not low:
+            names.append(top)
+        elif counts[low] > 1:
+            names.append(f"{group} {low}".strip())
+        else:
+            names.append(low)
+    return below._replace(texts=names, height=above.height + 1)
+
+
+def warn_of_title(unit: str, header: Cells, above: int) -> None:
+    """`above` counts the filled rows before the header's last."""
+    if (skipped := above - (header.height - 1)) > 0:
         message = "%s %d is taken as the header; the %d above it skipped."
         logging.getLogger("fabrica").warning(message, unit.capitalize(), header.line, skipped)
 
@@ -98,21 +142,51 @@ def _warn_of_row(unit: str, row: Row, kind: str) -> None:
 
 
 def unpadded(cells: Iterable[str]) -> list[str]:
-    """Spaces around one line are padding. In several lines they may be indentation."""
-    return [cell if "\n" in cell or isinstance(cell, FormattedNumber) else cell.strip() for cell in cells]
+    """Spaces around one line are padding. In several lines they may be indentation. A workbook's kinds of cell stay."""
+    return [cell.strip() if type(cell) is str and "\n" not in cell else cell for cell in cells]
 
 
-def grid_records(grid: Iterable[tuple[int, list[str]]], template: Template, unit: str) -> Iterator[Record]:
+def grid_records(
+    grid: Iterable[tuple[int, list[str]]], template: Template, unit: str, merges: Merges | None = None
+) -> Iterator[Record]:
     """The records of a table that is already cut into cells. The header is found at once, the rest as it is read."""
+    merges = {} if merges is None else merges
     rows = (Cells(line, unpadded(texts)) for line, texts in grid if any(map(str.strip, texts)))
     head = list(islice(rows, HEADER_WITHIN))
     if not head:
-        raise NoHeaderError(1, template.lacking(template.columns[0], []))
+        raise NoHeaderError(1, template.lacking(template.columns_among(())[0], []))
     header = find_header(([cells] for cells in head), template)
-    start = head.index(header)
-    warn_of_title(unit, header, start)
-    return (
-        (cells.line, zip_longest(header.texts, cells.texts, fillvalue=""))
-        for cells in chain(head[start + 1 :], rows)
+    below = [cells for cells in head if cells.line > header.line]
+    while below and _goes_on(header, below[0], merges):
+        header = _stacked(header, below.pop(0))
+    warn_of_title(unit, header, len(head) - len(below) - 1)
+    data = (
+        cells
+        for cells in chain(below, rows)
         if cells.texts != header.texts or header.filled == 1  # the header again, where tables were joined
     )
+    return _records(header, data, merges)
+
+
+def _goes_on(header: Cells, following: Cells, merges: Merges) -> bool:
+    """Whether some of the header's cells are merged down into the following row, while others group its columns."""
+    own = [merge for line in range(header.line - header.height, header.line) for merge in merges.get(line + 1, ())]
+    has_groups = any(merge.bottom == header.line and merge.right > merge.left for merge in own)
+    return has_groups and any(merge.bottom >= following.line for merge in own)
+
+
+def _records(header: Cells, rows: Iterable[Cells], merges: Merges) -> Iterator[Record]:
+    """A merged cell gives its value to each named column of each row that it covers."""
+    covered: dict[int, tuple[int, str]] = {}  # by column: the last row, and the value
+    for cells in rows:
+        texts = cells.texts + [""] * (len(header.texts) - len(cells.texts))
+        for merge in merges.get(cells.line, ()):
+            is_heading = cells.filled == 1 and not any(header.texts[: merge.left])  # such as a section's, in mid-table
+            right = merge.left if is_heading else merge.right
+            for column, name in enumerate(header.texts[merge.left : right + 1], merge.left):
+                if name:
+                    covered[column] = (merge.bottom, texts[merge.left])
+        for column, (bottom, value) in covered.items():
+            if cells.line <= bottom:
+                texts[column] = value
+        yield cells.line, zip_longest(header.texts, texts, fillvalue="")

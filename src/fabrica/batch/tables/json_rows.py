@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fabrica.batch.tables.cells import as_text
 from fabrica.batch.tables.header import LineError, Record, grid_records
-from fabrica.batch.tables.template import Template, as_text
+from fabrica.batch.tables.template import Template
 
 _SHAPES = "Give one whole object on each line, or one array of objects."
 

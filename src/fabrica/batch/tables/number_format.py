@@ -17,11 +17,12 @@ _COMPARISONS = {
     ">=": operator.ge,
     ">": operator.gt,
 }
+_IDENTIFIER = re.compile(r"\D*0\d|.*\d-\d")
 _DIGITS = ("0", "#", "?")
 
 
 class FormattedNumber(str):
-    """A cell's text as it is shown. It keeps the number and the code, for a workbook that repeats the cell."""
+    """A cell's text as it is shown. It keeps the number, and the code if that is known, for an output to repeat."""
 
     number: float
     code: str
@@ -31,6 +32,11 @@ class FormattedNumber(str):
         cell.number = number
         cell.code = code
         return cell
+
+    @property
+    def exact(self) -> str:
+        """The value in full, for a file that has no formats. A code such as 00501 or 555-0100 stays as it is shown."""
+        return str(self) if self.number.is_integer() and _IDENTIFIER.match(self) else plain(self.number)
 
 
 class _Section(NamedTuple):

@@ -1,34 +1,48 @@
-"""The file of results. It is made from the checkpoint, and replaced whole."""
+"""The file of results, in the format that its name calls for. It is replaced whole."""
 
+import hashlib
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
-from fabrica.batch.checkpoint import Checkpoint, checkpoint_path
 from fabrica.batch.tables import spreadsheet
-from fabrica.core.errors import FabricaError, InputError
+from fabrica.batch.tables.results import Results, ResultTable
+from fabrica.core import threads
+from fabrica.core.errors import InputError
+from fabrica.system.extras import require_extra
 from fabrica.system.files import replacing
+from fabrica.system.outputs import file_digest, keep_copy, protecting
 
-_TABLES = (".csv", ".tsv", ".xlsx")
+if TYPE_CHECKING:
+    from fabrica.batch.tables.frames import Frame
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _WATCHDOG = 'read -r _; command -p rm -rf -- "$1"'  # its input ends when we do
 
 
 class Output:
-    """The name's ending chooses the format. `fields` are those of the answer's schema, if that is known."""
+    """The name's ending chooses the format."""
 
-    def __init__(self, name: str | os.PathLike[str], input_path: str | None, fields: Iterable[str] = ()) -> None:
+    def __init__(self, name: str | os.PathLike[str], input_path: str | None, frame: "Frame | None" = None) -> None:
         self.name = os.fspath(name)
         self.path = Path(os.path.realpath(name))
         self._suffix = os.path.splitext(self.name)[1].lower()
-        self._fields = list(fields)
         self._temporary = self.path.with_name(f".{self.path.name}.tmp")
         self._parts = self.path.with_name(f".{self.path.name}.parts")
+        self._encoding = threading.Lock()  # a cancelled export may still be at work in `_parts`
         self.is_table = self._suffix in _TABLES
         self._check(input_path)
+        if self._suffix == ".parquet":
+            require_extra("parquet", "A Parquet file")
+        if self._suffix == ".parquet" and frame is not None:
+            from fabrica.batch.tables.frames import check_parquet
+
+            check_parquet(frame)
 
     @property
     def max_shape(self) -> tuple[int, int] | None:
@@ -40,29 +54,61 @@ class Output:
         self._temporary.unlink(missing_ok=True)
         shutil.rmtree(self._parts, ignore_errors=True)
 
-    def write(self, checkpoint: Checkpoint) -> None:
-        try:
-            with replacing(self.path, temporary=self._temporary) as file:
-                self._write(checkpoint, file)
-        except OSError as error:
-            raise FabricaError(
-                f"Cannot write {self.name}: {error.strerror}. The finished rows are safe in "
-                f"{checkpoint_path(self.path).name}. Check the folder and its free space, and run the same command "
-                "to resume.",
-                code="output_error",
-            ) from None
+    async def write(
+        self, results: Results, frame: "Frame | None", ours: Sequence[str], remember: Callable[[list[str]], None]
+    ) -> None:
+        """Replace the file, on a thread. If its digest is not among `ours`, it has been edited, and a copy is kept.
 
-    def _write(self, checkpoint: Checkpoint, file: BinaryIO) -> None:
-        if not self.is_table:
-            for result in checkpoint.results():
-                file.write(f'{{"id": {result.id_json}, {result.fields[1:]}\n'.encode())
-            return
-        table = spreadsheet.Table(checkpoint, self._fields)
-        if self._suffix == ".xlsx":
-            with _scratch_folder(self._parts):
-                spreadsheet.write_xlsx(table, file, self._parts)
+        `remember` gets the digests that are ours from now on. It is called before the file is replaced, and with the
+        old one too, so that a kill between the two steps is not taken for an edit.
+        """
+        with replacing(self.path, temporary=self._temporary) as file:
+            new = await threads.in_thread(self._fill, file, self._encode(results, frame))
+            old = await threads.in_thread(file_digest, self.path)
+            if old not in (None, new, *ours):
+                keep_copy(self.path)
+            remember([old, new] if old else [new])
+
+    def write_table(self, header: Sequence[str], rows: Sequence[Sequence[object]], inputs: int = 0) -> None:
+        """Write any table to an output that `is_table`. Its first `inputs` columns repeat an input's cells."""
+        with protecting(self.path), replacing(self.path) as file:
+            self._fill(file, self._encode_table(header, rows, inputs))
+
+    def _fill(self, file: BinaryIO, chunks: spreadsheet.Chunks) -> str:
+        """Return the digest of what was written."""
+        digest = hashlib.sha256()
+        with self._encoding, closing(chunks):
+            for chunk in chunks:
+                if threads.is_abandoned():
+                    return ""
+                digest.update(chunk)
+                file.write(chunk)
+        file.flush()
+        os.fsync(file.fileno())
+        return digest.hexdigest()
+
+    def _encode(self, results: Results, frame: "Frame | None") -> spreadsheet.Chunks:
+        if self._suffix == ".parquet":
+            from fabrica.batch.tables.frames import parquet_bytes, result_frame
+
+            yield parquet_bytes(result_frame(results, frame, "pyarrow"))
+        elif self.is_table:
+            table = ResultTable(results)
+            yield from self._encode_table(table.header, table, len(results.columns))
         else:
-            spreadsheet.write_csv(table, file, "\t" if self._suffix == ".tsv" else ",")
+            for result in results:
+                yield f'{{"id": {result.id_json}, {result.fields[1:]}\n'.encode()
+
+    def _encode_table(self, header: Sequence[str], rows: Iterable[Sequence[object]], inputs: int) -> spreadsheet.Chunks:
+        if self._suffix == ".parquet":
+            from fabrica.batch.tables.frames import new_frame, parquet_bytes
+
+            yield parquet_bytes(new_frame(header, rows, "pyarrow"))
+        elif self._suffix == ".xlsx":
+            with _scratch_folder(self._parts):
+                yield from spreadsheet.xlsx_chunks(header, rows, inputs, self._parts)
+        else:
+            yield from spreadsheet.csv_chunks(header, rows, "\t" if self._suffix == ".tsv" else ",")
 
     def _check(self, input_path: str | None) -> None:
         name = self.name

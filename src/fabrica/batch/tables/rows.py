@@ -8,21 +8,34 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from fabrica.batch.tables import json_rows
 from fabrica.batch.tables.attachments import Attachments
+from fabrica.batch.tables.cells import messages_in
 from fabrica.batch.tables.csv_rows import table_records
 from fabrica.batch.tables.header import LineError, Record, warn_of_totals, warn_of_units
 from fabrica.batch.tables.lines import check_encoding, checked_lines, decoding, unfenced
-from fabrica.batch.tables.template import Row, Template, messages_in
+from fabrica.batch.tables.template import Row, Template
 from fabrica.core.errors import InputError
 from fabrica.core.messages import Message
 
-Source = str | os.PathLike[str] | Iterable[str | Mapping[str, Any] | Message | Sequence[Message]]
+if TYPE_CHECKING:
+    from fabrica.batch.tables.frames import Frame
+
+
+class DataFrame(Protocol):
+    """A frame of pandas, polars or PyArrow."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Source = str | os.PathLike[str] | DataFrame | Iterable[str | Mapping[str, Any] | Message | Sequence[Message]]
 
 _WORKBOOK_MARKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
-_OTHER_FORMATS = {b"\x1f\x8b": "compressed", b"PAR1": "a Parquet file"}
+_GZIP_MARK = b"\x1f\x8b"
+_PARQUET_MARK = b"PAR1\x15"  # and the start of its first structure, since a column could be named PAR1
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _ARRAY_START = re.compile(r'(\ufeff?```\w*)?[\s\ufeff]*\[\s*([]{["]|null|$)')  # not the title `[Draft] Reviews`
 
@@ -41,12 +54,17 @@ class Rows:
         skip_empty: bool = False,
         attachments: Attachments | None = None,
     ) -> None:
-        if isinstance(source, Mapping | bytes) or hasattr(source, "columns"):  # iterating would give keys, not rows
-            raise InputError('The rows are a path, or a list of prompts or dicts. For a table: to_dict("records").')
+        if isinstance(source, Mapping | bytes):  # iterating would give keys, not rows
+            raise InputError("The rows are a path, a data frame, or a list of prompts or dicts.")
         if limit is not None and (not isinstance(limit, int) or limit < 1):
             raise InputError(f"The limit is a whole number of rows, at least 1, and not {limit!r}.")
         if encoding is not None:
             check_encoding(encoding)
+        self.frame: Frame | None = None  # that of a Parquet file is there once the rows are read
+        if hasattr(type(source), "columns"):
+            from fabrica.batch.tables.frames import frame_of
+
+            self.frame = frame_of(source)
         self._source = source
         self._template = template
         self._sheet = sheet
@@ -76,6 +94,15 @@ class Rows:
         if row:
             warn_of_totals(self.unit, row)
 
+    def fingerprint(self) -> list[object]:
+        """What tells this input and its prompt from most others, and stays the same when a row is corrected."""
+        if self.path is not None:
+            return [self._template.text, os.path.realpath(self.path), self._sheet]
+        if self.frame is not None:
+            return [self._template.text, len(self.frame), repr(self.frame.head(1).rows())]
+        self._source = values = list(cast("Iterable[Any]", self._source))  # a generator can be read only once
+        return [self._template.text, len(values), repr(values[:1])]
+
     def error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.name}, {self.unit} {line}: {problem}")
 
@@ -87,21 +114,31 @@ class Rows:
             raise LineError(line, str(error)) from None
 
     def _records(self) -> Iterator[Record]:
+        if self.frame is not None:
+            yield from _frame_records(self.frame)
+            return
         if not isinstance(self._source, str | os.PathLike):
-            yield from _python_records(self._source)
+            yield from _python_records(cast("Iterable[object]", self._source))
             return
         with _opened(os.fspath(self._source)) as file:
-            head = file.peek(4)
+            head = file.peek(5)
             if head.startswith(_WORKBOOK_MARKS):
                 from fabrica.batch.tables.workbook import Workbook
 
                 self.unit = "row"
                 yield from Workbook(file, self.name).records(self._sheet, self._template)
                 return
-            if kind := next((kind for mark, kind in _OTHER_FORMATS.items() if head.startswith(mark)), None):
-                raise InputError(f"{self.name} is {kind}. Save it as CSV or JSON Lines.")
+            if head.startswith(_GZIP_MARK):
+                raise InputError(f"{self.name} is compressed. Save it as CSV or JSON Lines.")
             if self._sheet is not None:
                 raise InputError(f"{self.name} is not a workbook, so it has no sheets. Drop --sheet.")
+            if head.startswith(_PARQUET_MARK):
+                from fabrica.batch.tables.frames import read_parquet
+
+                self.unit = "row"
+                self.frame = read_parquet(file, self.name)
+                yield from _frame_records(self.frame)
+                return
             with decoding(file, self._encoding) as text:
                 yield from self._text_records(text, head.decode(text.encoding, "ignore"))
 
@@ -120,6 +157,12 @@ class Rows:
         if self.name.lower().endswith(_JSON_SUFFIXES) or head[-1].lstrip().startswith("{"):
             return json_rows.line_records(lines)
         return table_records(lines, self._template)
+
+
+def _frame_records(frame: "Frame") -> Iterator[Record]:
+    columns = frame.columns
+    for number, values in enumerate(frame.iter_rows(), 1):
+        yield number, zip(columns, values, strict=True)
 
 
 def _python_records(values: Iterable[object]) -> Iterator[Record]:

@@ -1,24 +1,27 @@
 """From the columns of a row to its id and its prompt. No I/O."""
 
-import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import lru_cache
 
+from fabrica.batch.tables.cells import UnsavedFormula, as_id, as_text, messages_in, plain_value, well_formed
 from fabrica.core.errors import InputError
-from fabrica.core.messages import Message, TextMessage
+from fabrica.core.messages import Message
 from fabrica.core.records import to_json
 from fabrica.core.text import clip
 
 MAX_ROW_CHARS = 16 * 2**20
 _MAX_ID_CHARS = 1000
-# Braces around anything but a name stay as they are, so that a prompt can hold JSON. `{{name}}` gives `{name}`.
-_NAME = r'\w[^{}":\n]{0,200}'
-_PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
+# Braces around a plain name always name a column. Around other text, such as `# of seats`, they do if the input has
+# that column. Otherwise they stay as they are, so that a prompt can hold JSON or code. `{{name}}` gives `{name}`.
+_PLAIN_NAME = re.compile(r'\w[^{}":\n]{0,200}')
+_NAME = r'(?! *"[^{}"\n]*" *:)(?! *\})[^{}\n]{1,1000}'
+_PLACEHOLDER = re.compile(rf"\{{\{{({_NAME})\}}\}}|\{{({_NAME})\}}")
+_MISSPELT = 0.85  # how alike an unknown name and a column are when that column was meant
 
 
 Attachment = str | Message  # a path in the workspace, or a message that Python code gave
@@ -40,10 +43,14 @@ class Template:
     """`--prompt` and `--attach`. Without a text, a row's `prompt` column is its prompt."""
 
     def __init__(self, text: str | None = None, attach: Sequence[str] = ()) -> None:
-        self._text = text
+        self.text = text
         self._attach = list(attach)
-        self._placeholders = ["prompt"] if text is None else [name for _, name in _PLACEHOLDER.findall(text) if name]
-        if not self.columns:
+        names = ["prompt"] if text is None else [name for _, name in _PLACEHOLDER.findall(text) if name]
+        self._placeholders = [name for name in names if _PLAIN_NAME.fullmatch(name)]
+        self._unusual = [name for name in names if column_key(name) and not _PLAIN_NAME.fullmatch(name)]
+        self._keys: set[str] = set()  # of the first row's columns
+        self._unusual_columns: list[str] | None = None  # those that the first row has, and so all must
+        if not self.columns and not self._unusual:
             raise InputError(
                 "The prompt has no {column} placeholder, so every row would ask the same. "
                 'Name a column in single braces: --prompt "Translate: {text}"'
@@ -51,8 +58,12 @@ class Template:
 
     @property
     def columns(self) -> list[str]:
-        """Those that every row needs."""
+        """Those that every row needs, whatever the input."""
         return list(dict.fromkeys([*self._placeholders, *self._attach]))
+
+    def columns_among(self, keys: Container[str]) -> list[str]:
+        """Those that every row needs, of an input that has columns with these `column_key`s."""
+        return self.columns + self._unusual_among(keys)
 
     def row(self, line: int, record: Iterable[tuple[object, object]], *, skip_empty: bool = False) -> Row:
         """`record` is pairs of column and value. An error does not say where it is: the caller knows that."""
@@ -60,22 +71,45 @@ class Template:
         cells: dict[str, list[tuple[str, object]]] = {}
         for column, value in pairs:
             cells.setdefault(column_key(str(column)), []).append((str(column), value))
-        id = _as_id(_cell(cells, "id"))
-        texts = {name: as_text(_cell(cells, name)) for name in self._placeholders}
+        id = as_id(_cell(cells, "id"))
+        if len(str(id)) > _MAX_ID_CHARS:
+            raise InputError(f"`id` is over {_MAX_ID_CHARS:,} characters. Shorten it.")
+        unusual = self._unusual_among(cells)
+        texts = {name: as_text(_cell(cells, name)) for name in [*self._placeholders, *unusual]}
         attachments = self._attachments(cells, [value for _, value in pairs])
         is_empty = not attachments and not any(text.strip() for text in texts.values())
         if is_empty and skip_empty:
             return Row(line, id, "", pairs, is_skipped=True)
-        if absent := [name for name in self.columns if column_key(name) not in cells]:
-            raise InputError(self.lacking(absent[0], [each[0][0] for each in cells.values()]))
+        self._check_columns(cells, unusual)
         if is_empty:
-            raise InputError(f"`{self.columns[0]}` is empty. Fill it in, or add --skip-empty to leave such rows out.")
-        if self._text is None and texts.get("prompt") and isinstance(_cell(cells, "prompt"), list | dict):
+            first = [*texts, *self._attach][0]
+            raise InputError(f"`{first}` is empty. Fill it in, or add --skip-empty to leave such rows out.")
+        if self.text is None and texts.get("prompt") and isinstance(_cell(cells, "prompt"), list | dict):
             raise InputError('`prompt` must be text. To send it as JSON, add --prompt "{prompt}".')
         prompt = self._render(texts)
         if len(prompt) > MAX_ROW_CHARS:
             raise InputError(f"the prompt is over {MAX_ROW_CHARS:,} characters, more than any model can read.")
         return Row(line, id, well_formed(prompt), pairs, attachments)
+
+    def _unusual_among(self, keys: Container[str]) -> list[str]:
+        """The unusual names that are columns. If the prompt would name none, the first has to be one."""
+        found = [name for name in self._unusual if column_key(name) in keys]
+        return found if found or self.columns else self._unusual[:1]
+
+    def _check_columns(self, cells: _Cells, unusual: list[str]) -> None:
+        """Refuse a row for which a name in braces would be sent as text by mistake."""
+        if self._unusual_columns is None:
+            self._keys = set(cells)
+            odd_keys = [key for key, alike in cells.items() if not _PLAIN_NAME.fullmatch(alike[0][0])]
+            self._unusual_columns = [
+                name
+                for name in self._unusual
+                if name in unusual or get_close_matches(column_key(name), odd_keys, cutoff=_MISSPELT)
+            ]
+        if absent := [name for name in [*self.columns, *self._unusual_columns] if column_key(name) not in cells]:
+            raise InputError(self.lacking(absent[0], [each[0][0] for each in cells.values()]))
+        if late := [name for name in unusual if name not in self._unusual_columns]:
+            raise InputError(f"this row has `{late[0]}`, and the first has not. Give every row that column.")
 
     def _attachments(self, cells: _Cells, values: Iterable[object]) -> list[Attachment]:
         """The files that `attach` names, then every message among the values."""
@@ -95,16 +129,23 @@ class Template:
         return f"there is no column `{name}` (found: {found}). {self._fix(name)}"
 
     def _fix(self, absent: str) -> str:
-        if absent not in self._placeholders:
+        if absent in self._attach:
             return "Correct --attach."
-        if self._text is None:
+        if self.text is None:
             return 'Add one, or build the prompt from others: --prompt "Translate: {column}"'
         return f"Correct --prompt, or write {{{{{absent}}}}} to keep the braces."
 
     def _render(self, texts: Mapping[str, str]) -> str:
-        if self._text is None:
+        if self.text is None:
             return texts["prompt"]
-        return _PLACEHOLDER.sub(lambda found: found[1] or texts[found[2]], self._text)
+
+        def fill(found: re.Match[str]) -> str:
+            escaped, name = found.groups()
+            if escaped and (_PLAIN_NAME.fullmatch(escaped) or column_key(escaped) in self._keys):
+                return f"{{{escaped}}}"
+            return texts.get(name, found[0])
+
+        return _PLACEHOLDER.sub(fill, self.text)
 
 
 class InputsTemplate(Template):
@@ -138,52 +179,9 @@ def _cell(cells: _Cells, name: str) -> object:
     if len(matches) != 1:
         raise InputError(f"more than one column is named `{name}`. Rename all but one.")
     value = matches[0][1]
-    return None if isinstance(value, float) and math.isnan(value) else value  # a data frame's empty cell
-
-
-def messages_in(value: object) -> list[Message]:
-    """The value, if it is a message or a list of them."""
-    values = value if isinstance(value, list | tuple) else [value]
-    messages = [each for each in values if isinstance(each, Message)]
-    if messages and len(messages) < len(values):
-        raise InputError("a list mixes messages and other values. Put its text in a TextMessage.")
-    return messages
-
-
-def as_text(value: object) -> str:
-    """A value as it stands in a prompt. A message has no text there, since it is sent after the prompt."""
-    if isinstance(value, str):
-        return value
-    if value is None or messages_in(value):
-        return ""
-    try:
-        return to_json(value)
-    except (TypeError, ValueError, RecursionError):
-        raise InputError(f"a {type(value).__name__} cannot go into a prompt. Convert it to text.") from None
-
-
-def as_cell(value: object) -> str:
-    """A value as an output table repeats it. Unlike a prompt, this takes anything: the prompt may not even use it."""
-    if isinstance(value, float) and math.isnan(value):
-        return ""
-    if isinstance(value, TextMessage):
-        return value.text
-    if value is None or isinstance(value, bool | list | tuple | dict | Message):
-        with suppress(InputError):
-            return as_text(value)
-    return str(value)
-
-
-def _as_id(value: object) -> str | int | None:
-    if isinstance(value, float) and value.is_integer():  # as a data frame writes a column of integers with a gap
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, str | int | None):
-        raise InputError("`id` must be text or a whole number.")
-    if len(str(value)) > _MAX_ID_CHARS:
-        raise InputError(f"`id` is over {_MAX_ID_CHARS:,} characters. Shorten it.")
-    return well_formed(value.strip()) or None if isinstance(value, str) else value
-
-
-def well_formed(text: str) -> str:
-    """JSON can spell half a surrogate pair, as in a post cut inside an emoji. UTF-8 cannot."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, UnsavedFormula):
+        raise InputError(
+            f"cell {value.address} (`{name}`) is a formula with no saved value. Recalculate the workbook in Excel or "
+            "LibreOffice and save it, or write values in place of formulas."
+        )
+    return plain_value(value)

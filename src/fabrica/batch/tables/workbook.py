@@ -6,13 +6,14 @@ import logging
 import subprocess
 import sys
 import zipfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import groupby
 from typing import Any
 
 from fabrica.batch.tables import workbook_reader
-from fabrica.batch.tables.header import NoHeaderError, Record, grid_records
+from fabrica.batch.tables.cells import UnsavedFormula
+from fabrica.batch.tables.header import Merge, NoHeaderError, Record, grid_records
 from fabrica.batch.tables.number_format import decode_cell
 from fabrica.batch.tables.template import Template
 from fabrica.core.errors import InputError
@@ -45,9 +46,9 @@ class Workbook:
             listed = ", ".join(names)
             failures = []
             for name, rows in groupby(lines, key=lambda row: row[0]):
-                grid = ((number, list(map(decode_cell, cells))) for _, number, cells in rows)
+                merges: dict[int, list[Merge]] = {}
                 try:
-                    records = grid_records(grid, template, "row")
+                    records = grid_records(_grid(rows, merges), template, "row", merges)
                 except NoHeaderError as error:
                     failures.append((error.nearness, f"sheet {name}, row {error.line}: {error}"))
                     continue
@@ -81,6 +82,14 @@ class Workbook:
                     raise InputError(f"{self._name} {_failure(status)}")
             finally:
                 reader.kill()
+
+
+def _grid(rows: Iterable[Any], merges: dict[int, list[Merge]]) -> Iterator[tuple[int, list[str]]]:
+    """The reader's rows of one sheet. The merged cells that start in each are added to `merges`."""
+    for _, number, cells, merged in rows:
+        if merged:
+            merges[number] = [Merge(*each) for each in merged]
+        yield number, [UnsavedFormula(**cell) if isinstance(cell, dict) else decode_cell(cell) for cell in cells]
 
 
 def _unpacked_size(data: bytes) -> int:

@@ -4,8 +4,9 @@ Calamine holds a sheet as one rectangle, and aborts the process if that does not
 far cell is enough. So it runs apart from the batch, under limits, and its memory is free again before the rows run.
 
 Arguments: the most bytes of memory, the most CPU seconds, and perhaps a sheet's name.
-Output, as JSON Lines: the names of all sheets, then `[sheet, row number, cells]` for each row that holds something.
-A cell is its text, or `[text, number, code]` if a format code made that text.
+Output, as JSON Lines: the names of all sheets, then `[sheet, row number, cells, merges]` for each row that holds
+something. A cell is its text, `[text, number, code]` if a format made that text, or `{text, address}` for a formula
+with no saved value. A merge is `[last row, first column, last column]` of merged cells that start in this row.
 """
 
 import io
@@ -13,6 +14,7 @@ import json
 import math
 import sys
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -20,7 +22,7 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import ParseError
 
-from fabrica.batch.tables.cell_formats import ods_texts, xlsx_codes
+from fabrica.batch.tables.cell_formats import Layout, layout_of, ods_texts, xlsx_codes
 from fabrica.batch.tables.number_format import formatted, plain
 
 if TYPE_CHECKING:
@@ -56,25 +58,42 @@ def _cell(value: object, code: str | None, saved_text: str | None) -> object:
     if isinstance(value, float) and code and math.isfinite(value):
         return [formatted(value, code), value, code]
     if isinstance(value, float) and saved_text:
-        return saved_text
+        return [saved_text, value, ""]
     return shown(value)
 
 
-def _rows(sheet: "CalamineSheet", file: io.BytesIO) -> Iterator[tuple[int, list[object]]]:
-    if not sheet.start:
-        return
+def _rows(sheet: "CalamineSheet", file: io.BytesIO) -> Iterator[tuple[int, list[object], list[list[int]]]]:
     codes: Iterator[dict[int, str]] = repeat({})
     texts: Iterator[dict[int, str]] = repeat({})
+    layout = Layout({}, [])
     if file.getvalue().startswith(b"PK"):  # the old .xls is no archive
         archive = zipfile.ZipFile(file)
         codes = chain(xlsx_codes(archive, sheet.name), codes)
         texts = chain(ods_texts(archive, sheet.name), texts)
-    for number, (values, row_codes, row_texts) in enumerate(zip(sheet.iter_rows(), codes, texts, strict=False), 1):
-        if values.count("") < len(values):
-            while values[-1] == "":
-                values.pop()
-            columns = enumerate(values, sheet.start[1])  # Calamine gives the empty rows above, but no empty columns
-            yield number, [_cell(value, row_codes.get(at), row_texts.get(at)) for at, value in columns]
+        layout = layout_of(archive, sheet.name)
+    if not sheet.start:
+        return
+    first = sheet.start[1]  # Calamine gives the empty rows above, but no empty columns
+    margin = min([first, *(min(row) for row in layout.formulas.values())])
+    merges = defaultdict(list)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or layout.merges:
+        if left >= margin:
+            merges[top + 1].append([bottom + 1, left - margin, right - margin])
+    formulas_below = max(layout.formulas, default=0) - (sheet.start[0] + sheet.height)
+    rows = chain(sheet.iter_rows(), repeat([], formulas_below))
+    for number, (values, row_codes, row_texts) in enumerate(zip(rows, codes, texts, strict=False), 1):
+        formulas = layout.formulas.get(number, {})
+        if formulas or values.count("") < len(values):
+            filled = ((at, value) for at, value in enumerate(values, first) if value != "")
+            cells = {at: _cell(value, row_codes.get(at), row_texts.get(at)) for at, value in filled}
+            cells |= {at: {"text": text, "address": _address(number, at)} for at, text in formulas.items()}
+            yield number, [cells.get(at, "") for at in range(margin, max(cells) + 1)], merges.get(number, [])
+
+
+def _address(number: int, column: int) -> str:
+    from xlsxwriter.utility import xl_col_to_name
+
+    return f"{xl_col_to_name(column)}{number}"
 
 
 def _print_rows(wanted: str | None) -> None:
@@ -89,8 +108,8 @@ def _print_rows(wanted: str | None) -> None:
     else:
         names = [sheet.name for sheet in sheets if sheet.name.strip().casefold() == wanted.strip().casefold()]
     for name in names:
-        for number, cells in _rows(workbook.get_sheet_by_name(name), file):
-            print(json.dumps([name, number, cells]))
+        for row in _rows(workbook.get_sheet_by_name(name), file):
+            print(json.dumps([name, *row]))
         sys.stdout.flush()
 
 

@@ -1,15 +1,19 @@
+import asyncio
 import csv
+import errno
 import shutil
 import stat
+import threading
 from datetime import date
 from pathlib import Path
 
 import openpyxl
 import pytest
 
-from fabrica import Agent, InputError
+from fabrica import Agent, FabricaError, InputError
 from fabrica.batch import run_batch
 from fabrica.batch.tables import spreadsheet
+from fabrica.batch.tables.output import Output
 from fabrica.testing import Fault, Reply, ScriptedModel
 from tests.support.batches import prompt_of, results, write_formatted
 
@@ -71,7 +75,7 @@ async def test_a_formatted_number_comes_back_with_its_format_and_all_its_digits(
     _, *column = openpyxl.load_workbook("out.xlsx").active["A"]
     assert [(cell.value, cell.number_format) for cell in column] == cells
     await run_batch(echo(), "in.xlsx", "out.csv")
-    assert [row[:2] for row in table("out.csv")[1:]] == [["15%"] * 2, ["00501"] * 2, ["(1,234.50)"] * 2]
+    assert [row[:2] for row in table("out.csv")[1:]] == [["0.1549", "15%"], ["00501"] * 2, ["-1234.5", "(1,234.50)"]]
 
 
 async def test_no_cell_is_a_formula():
@@ -116,3 +120,95 @@ async def test_the_checkpoint_is_as_private_as_the_output():
     Path("out.csv").chmod(0o600)
     await run_batch(echo(), ["a", "b"], "out.csv", on_progress=modes)
     assert seen == {"out.csv": 0o600, "out.csv.checkpoint": 0o600, "out.csv.checkpoint-wal": 0o600}
+
+
+async def test_a_file_with_no_formats_repeats_each_number_in_full():
+    book = openpyxl.Workbook()
+    book.active.append(["id", "prompt", "phone"])
+    book.active.append([10234, 1234.56789, 5550100])
+    for cell, code in zip(book.active[2], ["#,##0;[Red]-#,##0", "#,##0.000", "000-0000"], strict=True):
+        cell.number_format = code
+    book.save("in.xlsx")
+    await run_batch(echo(), "in.xlsx", "out.csv")
+    assert table("out.csv")[1][:3] == ["10234", "1234.56789", "555-0100"]
+    await run_batch(echo(), "in.xlsx", "out.jsonl")
+    assert results()[0]["id"] == "10234"
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.xlsx"])
+async def test_an_output_reads_back_as_the_next_input(name):
+    texts = ["-5 stars", "'-5 stars", "=1+1", "'tis", "-5", "- one\n- two"]
+    await run_batch(echo(), [{"+/- note": text, "status": "new"} for text in texts], name, prompt="{+/- note}")
+    report = await run_batch(echo(), name, prompt="{+/- note}|{answer}")
+    assert [row.output for row in report.rows()] == [f"{text}|{text}" for text in texts]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".jsonl"])
+async def test_an_edited_output_is_kept_and_named(suffix, caplog):
+    output = Path(f"out{suffix}")
+    await run_batch(echo(), list("abcd"), output, limit=1)
+    await run_batch(echo(), list("abcd"), output, limit=2)
+    assert not list(Path().glob("*edited*"))
+    output.chmod(0o600)
+    for copy, options in [(f"out.edited{suffix}", {}), (f"out.edited-2{suffix}", {"restart": True})]:
+        output.write_text(f"corrected, for {copy}")
+        await run_batch(echo(), list("abcd"), output, **options)
+        assert f"kept as {copy}" in caplog.text
+    kept = {path.name: (path.read_text(), stat.S_IMODE(path.stat().st_mode)) for path in Path().glob("*edited*")}
+    assert kept == {name: (f"corrected, for {name}", 0o600) for name in (f"out.edited{suffix}", copy)}
+    assert b"corrected" not in output.read_bytes()
+
+
+async def test_an_edit_during_the_run_is_kept():
+    def edit(request):
+        Path("out.csv").write_text("mine")
+        return "done"
+
+    await run_batch(Agent(model=ScriptedModel(then=edit)), ["a"], "out.csv")
+    assert (Path("out.edited.csv").read_text(), table("out.csv")[1][1]) == ("mine", "done")
+
+
+async def test_a_failure_to_replace_the_output_is_not_taken_for_an_edit(monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    await run_batch(echo(), ["a", "b", "c"], "out.csv", limit=1)
+    with monkeypatch.context() as patch, pytest.raises(FabricaError, match="No space"):
+        patch.setattr("os.replace", fail)
+        await run_batch(echo(), ["a", "b", "c"], "out.csv", limit=2)
+    await run_batch(echo(), ["a", "b", "c"], "out.csv")
+    assert not list(Path().glob("*edited*"))
+
+
+async def test_rows_go_on_while_a_workbook_is_written(monkeypatch):
+    """The first export cannot end until the last row is asked, and the first row waits for it to begin."""
+    exporting = threading.Event()
+    last_asked = threading.Event()
+    chunks = spreadsheet.xlsx_chunks
+
+    def slow_chunks(*arguments):
+        for chunk in chunks(*arguments):
+            exporting.set()
+            assert last_asked.wait(30)
+            yield chunk
+
+    async def check(answer):
+        await asyncio.to_thread(exporting.wait, 30)
+        if answer == "c":
+            last_asked.set()
+
+    monkeypatch.setattr(spreadsheet, "xlsx_chunks", slow_chunks)
+    monkeypatch.setattr("fabrica.batch.batch._EXPORT_SECONDS", 0.01)
+    await run_batch(Agent(model=ScriptedModel(then=prompt_of), check=check), list("abc"), "out.xlsx", concurrency=1)
+    assert [row[1] for row in table("out.xlsx")] == ["answer", "a", "b", "c"]
+    assert sorted(path.name for path in Path().iterdir()) == ["out.xlsx", "out.xlsx.checkpoint"]
+
+
+def test_any_table_can_be_written_and_an_edit_of_it_is_kept():
+    output = Output("side.csv", None)
+    output.write_table(["a"], [[1]])
+    output.write_table(["a"], [[2]])
+    Path("side.csv").write_text("mine")
+    output.write_table(["a"], [["=3"]])
+    assert [path.read_text() for path in Path().glob("*edited*")] == ["mine"]
+    assert table("side.csv") == [["a"], ["'=3"]]

@@ -3,13 +3,18 @@ import io
 import json
 import math
 import random
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
 from pathlib import Path
 from types import SimpleNamespace
+from uuid import UUID
 
 import pytest
 
 from fabrica import InputError
 from fabrica.batch.tables import lines
+from fabrica.batch.tables.cells import as_cell, guarded, unguarded
 from fabrica.batch.tables.rows import Rows
 from fabrica.batch.tables.template import InputsTemplate, Template
 
@@ -225,3 +230,69 @@ def test_whatever_the_csv_module_writes_reads_back():
         writer = csv.writer(table, delimiter=chance.choice(",;\t|"), quoting=chance.choice([0, 1]))
         writer.writerows([("prompt", "id"), *((text, n) for n, text in enumerate(texts))])
         assert read(table.getvalue()) == [(str(n), text) for n, text in enumerate(texts)]
+
+
+ODD = '# of seats,Q1: Why?,(optional) note,"Size 5""",text\n4,Price,none,big,hi\n'
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("{# of seats}", "4"),
+        ('{# OF SEATS} {Q1: Why?} {(optional) note} {Size 5"} { text }', "4 Price none big hi"),
+        ("{{# of seats}} is {# of seats}", "{# of seats} is 4"),
+        (
+            '{text} {"text": 1} {text: str} {{ jinja }} {} {-} {"text"}',
+            'hi {"text": 1} {text: str} {{ jinja }} {} {-} {"text"}',
+        ),
+    ],
+)
+def test_any_column_can_be_named_in_braces(prompt, expected):
+    assert read(f"Survey\n{ODD}", prompt=prompt) == [(None, expected)]
+
+
+@pytest.mark.parametrize("prompt", ["{text} {# of seat}", "{text} {Q1: Why}", "{# of cars}"])
+def test_a_misspelt_unusual_column_is_refused(prompt):
+    with pytest.raises(InputError, match=r"no column .*found: # of seats"):
+        read(ODD, prompt=prompt)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_unusual_column_is_in_every_row_or_in_none(order):
+    with pytest.raises(InputError, match=r"row 2: .*`#`"):
+        list(Rows([{"a": 1, "#": 2}, {"a": 1}][::order], Template("{a} {#}")))
+
+
+def test_a_header_of_two_rows_as_a_spreadsheet_exports_it(caplog):
+    assert read("ID,Feedback,\n,Topic,Text\n7,Price,High\n", prompt="{id}: {text}") == [("7", "7: High")]
+    assert read("ID,Feedback,\n,Topic,Text\n7,Price,High\n", prompt="{text}") == [("7", "High")]
+    assert read("Q1,,Q2,\nScore,Text,Score,Text\n1,a,2,b\n", prompt="{q1 text}{q2 score}") == [(None, "a2")]
+    assert not caplog.text
+    assert read("Report,,Page 1\nid,prompt\n7,High\n") == [("7", "High")]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (Decimal("1.50"), "1.50"),
+        (Decimal("1E+3"), "1000"),
+        (Decimal("NaN"), ""),
+        (date(2026, 3, 4), "2026-03-04"),
+        (datetime(2026, 3, 4, 17, 5), "2026-03-04 17:05:00"),
+        (Path("a/b"), "a/b"),
+        (UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+        (Enum("Mood", {"GOOD": "good"}).GOOD, "good"),
+        (["a", 1], '["a", 1]'),
+    ],
+)
+def test_a_python_value_reads_as_its_text(value, text):
+    [row] = Rows([{"a": "<", "b": value}], Template("{a}{b}>"))
+    assert (row.prompt, as_cell(value)) == (f"<{text}>", text)
+
+
+def test_only_a_table_of_results_has_guards_to_take_off():
+    assert read("prompt,stars\n'@ann said so',5\n") == [(None, "'@ann said so'")]
+    rng = random.Random(3)
+    for _ in range(2000):
+        text = "".join(rng.choices("'-=@+5 a\t", k=rng.randrange(6)))
+        assert unguarded(guarded(text)) == text

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+import xlsxwriter
 
 from fabrica import InputError
 from fabrica.batch.tables import workbook
@@ -20,6 +21,22 @@ EXPECTED = [("1", "one"), ("2", "two\nlines")]
 
 def read(name="in.xlsx", prompt=None, **options):
     return [(row.id, row.prompt) for row in Rows(name, Template(prompt), **options)]
+
+
+def open_document(cells):
+    """The bytes of a sheet, from the XML of each row's cells."""
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for name in ("office", "table", "text")
+    )
+    rows = "".join(f"<table:table-row>{cell}</table:table-row>" for cell in cells)
+    body = f'<office:spreadsheet><table:table table:name="Data">{rows}</table:table></office:spreadsheet>'
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        content = f"<office:document-content {spaces}><office:body>{body}</office:body></office:document-content>"
+        archive.writestr("content.xml", content)
+    return data.getvalue()
 
 
 def test_values_read_as_a_person_sees_them():
@@ -92,9 +109,6 @@ def test_choosing_the_sheet(caplog):
 
 
 def test_an_open_document_sheet_on_standard_input(monkeypatch):
-    spaces = " ".join(
-        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for name in ("office", "table", "text")
-    )
     cells = [
         '<table:table-cell office:value-type="string"><text:p>prompt</text:p></table:table-cell>',
         '<table:table-cell office:value-type="float" office:value="7"/>',
@@ -102,15 +116,7 @@ def test_an_open_document_sheet_on_standard_input(monkeypatch):
         '<table:table-cell office:value-type="percentage" office:value="0.15"><text:p>15%</text:p></table:table-cell>',
         '<table:table-cell office:value-type="date" office:date-value="2026-03-04"/>',
     ]
-    rows = "".join(f"<table:table-row>{cell}</table:table-row>" for cell in cells)
-    body = f'<office:spreadsheet><table:table table:name="Data">{rows}</table:table></office:spreadsheet>'
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest/>")
-        content = f"<office:document-content {spaces}><office:body>{body}</office:body></office:document-content>"
-        archive.writestr("content.xml", content)
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data.getvalue())))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(open_document(cells))))
     assert read("-") == [(None, "7"), (None, "8"), (None, "15%"), (None, "2026-03-04")]
 
 
@@ -144,3 +150,88 @@ def test_a_damaged_workbook_is_named():
     Path("in.xlsx").write_bytes(Path("whole.xlsx").read_bytes()[:-200])
     with pytest.raises(InputError, match="damaged"):
         read()
+
+
+def write_merged(rows, *ranges):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in ranges:
+        book.active.merge_cells(cells)
+    book.save("in.xlsx")
+
+
+def prompts(prompt, name="in.xlsx"):
+    return [text for _, text in read(name, prompt)]
+
+
+def test_a_merged_cell_belongs_to_each_row_and_column_that_it_covers():
+    rows = [["Sales"], ["Region", "A", "B"], ["North", 1, 2], [None, "n/a"], [None, 3, 4], ["South", 5, 6]]
+    write_merged([[None, *row] for row in rows], "B1:D1", "B3:B4", "C4:D4", "B6:B7", "C6:C7", "D6:D7")
+    assert prompts("{region} {a} {b}") == ["North 1 2", "North n/a n/a", " 3 4", "South 5 6"]
+
+
+def test_a_heading_across_the_table_and_a_tall_note_beside_it_change_no_row():
+    write_merged([["a", "b", None, "Note"], [1, 2], ["Later"], [3, 4]], "D1:D4", "A3:B3")
+    assert prompts("{a}/{b}") == ["1/2", "Later/", "3/4"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"), [("{id}: {text}", "7: High"), ("{id}", "7"), ("{topic}", "Price"), ("{date}", "May")]
+)
+def test_a_header_of_two_rows(prompt, expected, caplog):
+    rows = [["ID", "Feedback", None, "Date"], [None, "Topic", "Text"], [7, "Price", "High", "May"]]
+    write_merged(rows, "A1:A2", "B1:C1", "D1:D2")
+    [row] = Rows("in.xlsx", Template(prompt))
+    assert (row.id, row.prompt, [name for name, _ in row.cells]) == ("7", expected, ["ID", "Topic", "Text", "Date"])
+    assert not caplog.text
+
+
+def test_a_header_of_three_rows_whose_names_repeat():
+    head = [["ID", "2026"], [None, "Q1", None, "Q2"], [None, "Score", "Text", "Score", "Text"]]
+    write_merged([*head, [7, 1, "a", 2, "b"]], "A1:A3", "B1:E1", "B2:C2", "D2:E2")
+    assert prompts("{id} {q1 score} {q2 text}") == ["7 1 b"]
+    assert prompts("{id}") == ["7"]
+
+
+@pytest.mark.parametrize("writer", ["openpyxl", "xlsxwriter"])
+def test_a_formula_with_no_saved_value_is_refused_if_the_prompt_needs_it(writer):
+    rows = [["a", "b"], [1, "=A2*2"], ["=A2+1"]]
+    if writer == "openpyxl":
+        write_workbook("in.xlsx", Data=rows)
+    else:
+        with xlsxwriter.Workbook("in.xlsx") as book:
+            sheet = book.add_worksheet()
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    with pytest.raises(InputError, match=r"row 2: cell B2 \(`b`\) is a formula with no saved value. Recalculate"):
+        read(prompt="{a} {b}", skip_empty=True)
+    unneeded = iter(Rows("in.xlsx", Template("{a}")))
+    assert next(unneeded).cells == [("a", "1"), ("b", "=A2*2")]
+    with pytest.raises(InputError, match="cell A3"):
+        next(unneeded)
+
+
+def test_a_formula_gives_its_saved_value_even_if_that_is_zero_or_empty():
+    with xlsxwriter.Workbook("in.xlsx") as book:
+        book.calc_on_load = False  # as in a workbook that Excel has saved
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["a", "b"])
+        sheet.write_formula(1, 0, "=1-1", value=0)
+        sheet.write_formula(1, 1, '=""', value=" ")
+    assert prompts("<{a}{b}>") == ["<0>"]
+
+
+def test_merged_cells_and_formulas_of_an_open_document_sheet():
+    def cell(text, extra=""):
+        return f'<table:table-cell office:value-type="string" {extra}><text:p>{text}</text:p></table:table-cell>'
+
+    rows = [
+        cell("a") + cell("b") + cell("c"),
+        cell("North", 'table:number-rows-spanned="2"') + cell("1"),
+        "<table:covered-table-cell/>" + cell("2") + '<table:table-cell table:formula="of:=1+1"/>',
+    ]
+    Path("in.ods").write_bytes(open_document(rows))
+    assert prompts("{a} {b}", "in.ods") == ["North 1", "North 2"]
+    with pytest.raises(InputError, match="cell C3"):
+        prompts("{a} {c}", "in.ods")
