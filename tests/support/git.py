@@ -76,7 +76,10 @@ def draft(message=MESSAGE, change="greets visitors", **fields):
 
 
 def prompts(backend):
-    return [request.items[0]["content"][0]["text"] for request in backend.requests]
+    return [
+        "\n\n".join(item["content"][0]["text"] for item in request.items if item.get("role") == "user")
+        for request in backend.requests
+    ]
 
 
 def fuzz_patch_reader(folder, seeds):

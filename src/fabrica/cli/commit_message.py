@@ -115,7 +115,8 @@ def document(workflow: "CommitWorkflow", proposal: "CommitProposal") -> dict[str
 def show_plan(plan: "CommitPlan", *, as_json: bool) -> None:
     requests = [*plan.requests, *filter(None, [plan.synthesis])]
     if as_json:
-        print_json({"status": "success", "error": None, **_files(plan), "requests": requests})
+        shown = [{"instructions": request.instructions, "prompt": request.prompt} for request in requests]
+        print_json({"status": "success", "error": None, **_files(plan), "requests": shown})
         return
     show_requests([(request.instructions, request.prompt) for request in requests])
 

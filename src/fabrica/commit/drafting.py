@@ -12,7 +12,7 @@ from fabrica.commit import prompts
 from fabrica.commit.answers import BriefEvidence, Draft, Evidence, draft_type
 from fabrica.commit.errors import CommitError
 from fabrica.commit.plan import CommitPlan, Request
-from fabrica.core.messages import AssistantMessage, Item
+from fabrica.core.messages import AssistantMessage, Item, TextMessage
 from fabrica.core.notices import result_with_warnings
 from fabrica.core.ports import Model
 from fabrica.core.results import RunResult
@@ -99,7 +99,8 @@ class Drafting:
         agent = Agent(
             request.instructions, output_type=answer_type, model=self._model, reasoning_effort=self._effort, max_steps=1
         )
-        return await result_with_warnings(agent.run_stream(None if history else request.prompt, history=history))
+        messages = [TextMessage(text) for text in (request.prompt, *request.notes)]
+        return await result_with_warnings(agent.run_stream(None if history else messages, history=history))
 
     def _report(self) -> None:
         if self._progress:

@@ -88,6 +88,7 @@ def require_short(hint: str) -> None:
 class Request:
     instructions: str
     prompt: str
+    notes: tuple[str, ...] = ()  # each is a message of its own, since the cache serves only whole messages
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,7 @@ def with_note(plan: CommitPlan, note: str) -> CommitPlan:
     if plan.synthesis:
         return replace(plan, background=f"{plan.background}{note}\n\n")
     (request,) = plan.requests
-    return replace(plan, requests=(replace(request, prompt=f"{request.prompt}\n\n{note}"),))
+    return replace(plan, requests=(replace(request, notes=(*request.notes, note)),))
 
 
 def read_change(diffs: Diffs, options: CommitOptions) -> tuple[list[Change], Snapshot]:
