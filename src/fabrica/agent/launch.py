@@ -14,12 +14,13 @@ from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.events import Event, TaskFailedEvent, result_of
 from fabrica.core.history import History
 from fabrica.core.inbox import Inbox
-from fabrica.core.messages import Item, Message, TextMessage, names_local_file
+from fabrica.core.messages import ImageMessage, Item, Message, TextMessage, names_local_file
 from fabrica.core.ports import Journal
 from fabrica.core.results import RunResult
 from fabrica.engine.loop import Run
 from fabrica.engine.transcript import Transcript
 from fabrica.system.attachments import read_attachment
+from fabrica.system.images import with_images_read
 
 Prompt = str | Message | Sequence[Message] | None
 Approvals = Mapping[str, bool | str]
@@ -128,6 +129,8 @@ async def open_journal(agent: Blueprint, resources: AsyncExitStack, *, amend: bo
 
 
 async def with_file_read(message: Message) -> Message:
+    if isinstance(message, ImageMessage):
+        return await threads.in_thread(with_images_read, message)
     return await threads.in_thread(read_attachment, message) if names_local_file(message) else message
 
 

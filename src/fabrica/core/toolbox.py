@@ -15,7 +15,7 @@ from fabrica.core.callbacks import cancellable
 from fabrica.core.documents import is_pdf_url
 from fabrica.core.errors import InputError, ToolError
 from fabrica.core.events import ToolExecutionResult
-from fabrica.core.images import check_image_url, is_image_url
+from fabrica.core.images import check_image_url
 from fabrica.core.messages import ToolCallRequest, ToolCallResult
 from fabrica.core.text import clip
 from fabrica.core.tools import FilePart, ImagePart, RegisteredTool, TextPart, ToolOutput
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class ToolRules:
-    read_image: Callable[[str], str]  # from a path that a tool returned to a URL
+    read_image: Callable[[str], str]  # from a path or a URL that a tool returned, to the URL to send
     read_file: Callable[[str, str], FilePart | TextPart]  # from a path and a name
     max_result_chars: int = MAX_RESULT_CHARS
     timeout: float | None = None
@@ -141,10 +141,8 @@ class Toolbox:
             raise ToolError(f"The tool timed out after {self.rules.timeout:g} s.", code="timeout") from None
 
     async def _url(self, image: str) -> str:
-        if not is_image_url(image):
-            return await threads.in_thread(self.rules.read_image, image)
         check_image_url(image)
-        return image
+        return await threads.in_thread(self.rules.read_image, image)
 
     async def _with_files_read(self, output: ToolOutput) -> ToolOutput:
         for at, part in enumerate(output.parts):

@@ -1,20 +1,22 @@
 """What every adapter asks of a model: one answer, whole or as text that never has to be taken back."""
 
 import threading
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from fabrica.core.errors import InputError, ModelError
 from fabrica.core.messages import AssistantMessage, Reasoning, ToolCallRequest
-from fabrica.core.ports import Model, ModelEvent, ModelResponse, Retry, TextDelta
+from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, Retry, TextDelta
 from fabrica.core.records import to_json
 from fabrica.core.schema import StrictSchema, parse_json
+from fabrica.core.threads import in_thread
 from fabrica.core.usage import Usage
 from fabrica.integrations.memo import encode_memo
 from fabrica.integrations.prompt import Prompt
 from fabrica.models.providers import load_model
+from fabrica.system.images import has_images, with_images_read
 
 _loading = threading.Lock()
 
@@ -77,7 +79,7 @@ class Bridge:
     async def answer(self, prompt: Prompt) -> Answer:
         strict = None if prompt.output_schema is None else StrictSchema(prompt.output_schema)
         try:
-            response = await self._model_for(prompt).complete(prompt.request(strict.schema if strict else None))
+            response = await self._model_for(prompt).complete(await _request(prompt, strict.schema if strict else None))
         except ModelError as error:
             self._raise_translated(error)
             raise
@@ -98,7 +100,7 @@ class Bridge:
             yield answer
             return
         try:
-            async with aclosing(_steady(self._model_for(prompt).stream(prompt.request(None)))) as events:
+            async with aclosing(_steady(self._model_for(prompt).stream(await _request(prompt, None)))) as events:
                 async for event in events:
                     yield event
         except ModelError as error:
@@ -114,6 +116,13 @@ class Bridge:
     def _raise_translated(self, error: ModelError) -> None:
         if translated := self._translate(error):
             raise translated from error
+
+
+async def _request(prompt: Prompt, strict_schema: Mapping[str, Any] | None) -> ModelRequest:
+    request = prompt.request(strict_schema)
+    if not any(map(has_images, request.items)):
+        return request
+    return replace(request, items=await in_thread(tuple, map(with_images_read, request.items)))
 
 
 async def _steady(events: AsyncGenerator[ModelEvent, None]) -> AsyncGenerator[str | Answer, None]:

@@ -8,9 +8,9 @@ from fabrica.core.messages import ToolCallRequest, ToolCallResult
 from fabrica.core.toolbox import Outcome, Toolbox, ToolRules
 from fabrica.core.tools import RegisteredTool
 from fabrica.system.attachments import read_file_part
-from fabrica.system.files import image_url
+from fabrica.system.images import read_image
 
-_RULES = ToolRules(read_image=image_url, read_file=read_file_part)
+_RULES = ToolRules(read_image=read_image, read_file=read_file_part)
 
 
 async def run_tool(tool: RegisteredTool, arguments: Mapping[str, Any]) -> ToolCallResult:
