@@ -19,7 +19,7 @@ from fabrica.core.toolbox import MAX_RESULT_CHARS, Toolbox, ToolRules
 from fabrica.core.tools import RegisteredTool, ToolDefinition, WebSearch
 from fabrica.models.providers import load_model
 from fabrica.system.attachments import read_file_part
-from fabrica.system.files import image_url
+from fabrica.system.images import read_image
 from fabrica.system.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -138,7 +138,9 @@ class Blueprint:
             policy = load_policy(policy)
         if policy is not None:
             limits.append(ChildLimits(policy))
-        return RunContext(deps, parent=parent, budget=self.budget, guard=self._guard, child_limits=limits)
+        session = self.options.get("session")
+        name = session if isinstance(session, str | None) else session.name
+        return RunContext(deps, parent=parent, budget=self.budget, guard=self._guard, child_limits=limits, session=name)
 
     def describe(self) -> dict[str, object]:
         """What shapes an answer, as JSON data, with None for a default. No toolset is opened."""
@@ -231,7 +233,7 @@ def _check_arguments(instructions: object, check: object, options: AgentOptions)
 
 def _tool_rules(options: AgentOptions) -> ToolRules:
     rules = ToolRules(
-        read_image=image_url,
+        read_image=read_image,
         read_file=read_file_part,
         max_result_chars=options.get("max_tool_result_chars", MAX_RESULT_CHARS),
         timeout=options.get("tool_timeout"),

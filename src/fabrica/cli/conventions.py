@@ -9,7 +9,7 @@ import click
 from fabrica.core.text import printable
 
 REPORTING_FLAGS = {
-    "--print-usage": "Report the tokens used, on stderr.",
+    "--print-usage": "Report the tokens and estimated credits, on stderr.",
     "--print-prices": "Report what they would cost on the API.",
     "--verbose-diagnostics": "Show paths and each request. Never credentials.",
 }

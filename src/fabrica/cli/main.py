@@ -82,8 +82,12 @@ class _Commands(Group):
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="fabrica %(version)s")
-def cli() -> None:
+@click.pass_context
+def cli(ctx: click.Context) -> None:
     """Put your ChatGPT (Codex) subscription to work."""
+    from fabrica.system import ledger
+
+    ctx.with_resource(ledger.running(str(ctx.invoked_subcommand)))
 
 
 def main() -> None:

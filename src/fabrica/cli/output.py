@@ -5,13 +5,13 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import click
 
-from fabrica.app.wording import cached_share
+from fabrica.app.wording import cached_share, counted, credits_text
 from fabrica.core.errors import FabricaError
 from fabrica.core.records import to_json
 from fabrica.core.text import printable
@@ -29,7 +29,7 @@ def note(text: str = "") -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def say_table(rows: Iterable[Sequence[str]]) -> None:
+def say_table(rows: Iterable[Sequence[str]], *, right_aligned: Container[int] = ()) -> None:
     """Columns that line up, in any script. On a terminal the last is cut to fit."""
     from shutil import get_terminal_size
 
@@ -38,7 +38,11 @@ def say_table(rows: Iterable[Sequence[str]]) -> None:
     room = max(get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 20) if sys.stdout.isatty() else None
     lines = []
     for row in cells:
-        padded = [cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True) if width]
+        padded = []
+        for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            if width:
+                gap = " " * (width - _width(cell))
+                padded.append(gap + cell if column in right_aligned else cell + gap)
         line = "  ".join(padded).rstrip()
         if room and _width(line) > room:
             from rich.cells import set_cell_size
@@ -75,18 +79,27 @@ def report_usage(usage_by_model: Mapping[str, Usage]) -> None:
     """Honour `--print-usage` and `--print-prices`."""
     if global_flag("print_usage"):
         for model, usage in usage_by_model.items():
-            note(
-                f"Usage ({model}): {usage.input_tokens:,} input tokens "
-                f"({usage.cached_tokens:,} cached, {cached_share(usage)}), "
-                f"{usage.output_tokens:,} output tokens ({usage.reasoning_tokens:,} reasoning), "
-                f"{usage.total_tokens:,} total, {usage.requests:,} request{'' if usage.requests == 1 else 's'}"
-            )
+            note(f"Usage ({model}): {_usage_text(usage)}")
     if global_flag("print_prices"):
         from fabrica.models.prices import estimate_price
 
         for model, usage in usage_by_model.items():
             price = estimate_price(model, usage)
             note(f"Price ({model}, API-equivalent estimate): {'unknown' if price is None else f'${price:.6f}'}")
+
+
+def _usage_text(usage: Usage) -> str:
+    parts = [
+        f"{usage.input_tokens:,} input tokens ({usage.cached_tokens:,} cached, {cached_share(usage)})",
+        f"{usage.output_tokens:,} output tokens ({usage.reasoning_tokens:,} reasoning)",
+        f"{usage.total_tokens:,} total",
+        counted(usage.requests, "request"),
+    ]
+    if usage.credits is not None:
+        parts.append(f"about {credits_text(usage.credits)}")
+    if usage.dropped_reasoning:
+        parts.append(f"{counted(usage.dropped_reasoning, 'reasoning item')} dropped")
+    return ", ".join(parts)
 
 
 def fail(message: str, *, status: int = 1) -> NoReturn:

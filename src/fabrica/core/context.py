@@ -44,6 +44,7 @@ class RunContext(Generic[DepsT_co]):
         conversation_id: The cache key for new conversations directly below a workflow, if they share a prefix.
         approver: Has a say in each call of this run, and of the agents below it.
         inbox: The messages that wait for the run's next step.
+        session: The name of the saved session that this run is kept in.
     """
 
     deps: DepsT_co = cast(Any, None)  # noqa: RUF009
@@ -56,6 +57,7 @@ class RunContext(Generic[DepsT_co]):
     on_usage: Callable[[str, Usage, bool], None] | None = field(default=None, kw_only=True)  # model, usage, delegated
     approver: Approver | None = field(default=None, kw_only=True)
     inbox: Inbox = field(default_factory=Inbox, kw_only=True)
+    session: str | None = field(default=None, kw_only=True)
     on_child_event: Callable[[str, Event], None] | None = field(default=None, init=False)  # the agent, its event
     paused_child: History | None = field(default=None, init=False)  # the agent that this call is to resume
     _tally: UsageTally = field(default_factory=UsageTally, init=False)
@@ -123,6 +125,10 @@ class RunContext(Generic[DepsT_co]):
             if parent.budget.is_out_of_tokens(parent.usage.total_tokens):
                 raise FabricaError("The delegating run has used up its token budget.", code="max_tokens")
             parent = parent.parent
+
+    def nearest_session(self) -> str | None:
+        """The saved session of this run, or else of the nearest run above it."""
+        return self.session or (self.parent.nearest_session() if self.parent else None)
 
     def guarded(self, model: "Model") -> "Model":
         """`model` behind this context's guard and those of its parents."""

@@ -45,6 +45,7 @@ class ModelRequest:
     conversation_id: str | None = None  # requests that share one share the backend's prompt cache
     web_search: WebSearch | None = None
     settings: ModelSettings = field(default_factory=lambda: ModelSettings())
+    session: str | None = None  # the name of the saved session that it serves, for the ledger
 
 
 @dataclass(slots=True)

@@ -74,6 +74,7 @@ class Requester:
             self._transcript.conversation_id,
             agent.web_search,
             agent.settings,
+            self._context.nearest_session(),
         )
 
     async def _keep_incomplete(self, error: FabricaError) -> None:

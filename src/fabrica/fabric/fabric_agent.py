@@ -120,6 +120,7 @@ class FabricAgent:
 
         if isinstance(session, str):
             session = Session(session, options={"fabric_agent": self.name})
+        run.context.session = session.name
         journal = await resources.enter_async_context(session.open())
         await run.resume(KeptTasks(journal, session.name, run.team, self._knowledge, self._toolkit.access.root))
         return journal

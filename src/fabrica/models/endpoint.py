@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Unpack
 from urllib.parse import urlsplit
 
-from fabrica.core.errors import AuthenticationError, ModelError
+from fabrica.core.errors import AuthenticationError, FabricaError, ModelError
 from fabrica.core.ports import ModelSettings
 from fabrica.core.text import printable
 from fabrica.models.account import Account
@@ -17,7 +17,7 @@ from fabrica.models.dialects.responses import ResponsesDialect
 from fabrica.models.failures import with_advice
 from fabrica.models.remote import RemoteModel
 from fabrica.system.routes import parse_url
-from fabrica.system.settings import Settings
+from fabrica.system.settings import Settings, load_settings
 
 
 class EndpointAccount(Account):
@@ -48,7 +48,9 @@ class EndpointAccount(Account):
 
 
 class EndpointModel(RemoteModel):
+    settings: Settings | None = None  # for the rates and the ledger; by default they are read at the first request
     _dialect: Callable[..., Dialect]
+    _prepared = False
 
     def __init__(
         self,
@@ -74,6 +76,13 @@ class EndpointModel(RemoteModel):
             max_retries=max_retries,
         )
 
+    def prepare(self) -> None:
+        if not self._prepared:
+            with suppress(FabricaError):  # this model can do without settings, which might have turned the ledger off
+                self._set_up_billing(self.settings or load_settings())
+            self._prepared = True
+        super().prepare()
+
     async def available_models(self) -> list[str]:
         """The names of the server's models, in alphabetical order."""
         self.prepare()
@@ -83,7 +92,7 @@ class EndpointModel(RemoteModel):
 class ResponsesModel(EndpointModel):
     """A model behind OpenAI's Responses API: OpenAI itself with an API key, or a compatible server.
 
-    No setting is read, and nothing is sent until the first request.
+    Of the settings, only `rates` and `ledger` apply. Nothing is read or sent until the first request.
 
     Args:
         name: The model, as the server calls it.

@@ -105,5 +105,5 @@ def _endpoint_model(settings: "Settings") -> Model:
     options: dict[str, Any] = {key: value for key in keys if (value := getattr(settings, key)) is not None}
     options["max_retries"] = settings.chosen_max_retries
     model = (ChatModel if settings.provider == "chat" else ResponsesModel)(settings.model, **options)
-    model.rates = {**model.rates, **settings.rates}
+    model.settings = settings
     return model

@@ -3,20 +3,23 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 from fabrica.core.context import RunContext
 from fabrica.core.errors import ConfigurationError, ModelError
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, ModelSettings, Retry
+from fabrica.core.usage import Rate
 from fabrica.models.account import Account
 from fabrica.models.dialects.base import Dialect
 from fabrica.models.rates import RATES
 from fabrica.models.retry import RetryPolicy
 from fabrica.models.transports.base import Attempt, Transport
 from fabrica.models.transports.post import Post
+from fabrica.system import ledger
 from fabrica.system.settings import Settings
 
 _REMEMBERED_ANSWERS = 4096
@@ -28,7 +31,7 @@ class RemoteModel(Model):
     path: str  # under the base URL
     idle_timeout = Settings.idle_timeout
     max_retries = Settings.max_retries
-    rates = RATES
+    rates: Mapping[str, Rate] = RATES
 
     def __init__(
         self, account: Account, dialect: Dialect, model_settings: ModelSettings | None = None, **attributes: object
@@ -38,6 +41,7 @@ class RemoteModel(Model):
         self.dialect = dialect
         self.can_search = dialect.can_search
         self._answered: deque[str | None] = deque(maxlen=_REMEMBERED_ANSWERS)  # conversation ids, latest first
+        self._ledger: Path | None = None
         for name, value in attributes.items():
             if value is not None:
                 setattr(self, name, value)
@@ -56,6 +60,18 @@ class RemoteModel(Model):
     def prepare(self) -> None:
         self.account.timeout = min(Account.timeout, self.idle_timeout)
 
+    def _set_up_billing(self, settings: Settings) -> None:
+        """Take the user's rates, and find their ledger.
+
+        A model that was pointed at a scripted backend is a scripted model, and keeps none. If the settings point
+        there, the whole program is under test, with its ledger.
+        """
+        self.rates = {**self.rates, **settings.rates}
+        configured = (settings.base_url, settings.codex_base_url, settings.chatgpt_base_url)
+        is_scripted = self.base_url.startswith(tuple(ledger.test_servers)) and self.base_url not in configured
+        if settings.ledger and not is_scripted:
+            self._ledger = ledger.ledger_file()
+
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         self.prepare()
         request = self._with_own_settings(request)
@@ -72,7 +88,7 @@ class RemoteModel(Model):
             except ModelError as failure:
                 error = self.account.redact(failure, attempt.headers)
                 if isinstance(error.partial, ModelResponse):
-                    error.partial = self.priced(error.partial)
+                    error.partial = self._billed(error.partial, request)
             else:
                 yield self._response(attempt)
                 return
@@ -111,7 +127,13 @@ class RemoteModel(Model):
         if not served.lower().startswith(attempt.model.lower()):  # more than a date was added
             self.dialect.warn_once(served, f"The provider had {served} answer instead of {attempt.model}.")
         self.dialect.review(attempt.request, response)
-        return self.priced(response)
+        return self._billed(response, attempt.request)
+
+    def _billed(self, response: ModelResponse, request: ModelRequest) -> ModelResponse:
+        response = self.priced(response)
+        if self._ledger:
+            ledger.record(self._ledger, response.model, response.usage, request.session)
+        return response
 
     async def _delay_after(
         self, error: ModelError, attempt: Attempt, transport: Transport, retries: RetryPolicy

@@ -106,6 +106,7 @@ class SubscriptionModel(RemoteModel):
             settings = self._settings or load_settings()
             self._fill_from(settings)
             self.account.configure(settings)
+            self._set_up_billing(settings)
             self.account.url("")  # refuses a base URL that the login must not go to
             if "name" not in vars(self):
                 self.name = self.account.default_model()
@@ -120,7 +121,6 @@ class SubscriptionModel(RemoteModel):
     def _fill_from(self, settings: Settings) -> None:
         if settings.provider != self.account.provider:  # then these describe another provider's model
             settings = replace(settings, model=None, context_window=None)
-        self.rates = {**self.rates, **settings.rates}
         self.model_settings = _verbosity(settings.verbosity) | self.model_settings
         for key in ("model", "reasoning_effort", "context_window", "idle_timeout"):
             if (value := getattr(settings, key)) is not None:

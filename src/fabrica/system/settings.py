@@ -49,6 +49,7 @@ class Settings:
     tool_import_allowlist: tuple[str, ...] = ()  # modules that a manifest may import; from the environment only
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # key -> where it was set
     rates: Mapping[str, Rate] = field(default_factory=dict, hash=False)  # by model, over the built-in table
+    ledger: bool = True
     sandbox_paths: tuple[str, ...] = ()  # more files and folders that commands may read
     sandbox_variables: tuple[str, ...] = ()  # more of the environment that commands get
     no_sandbox: bool = False  # run commands unconfined, on a machine that is itself thrown away
@@ -265,4 +266,5 @@ KEYS: dict[str, Callable[[object], object]] = {
     "sandbox_variables": _variable_names,
     "no_sandbox": _switch,
     "rates": _rates,
+    "ledger": _switch,
 }

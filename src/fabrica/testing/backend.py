@@ -19,6 +19,7 @@ from fabrica.core.usage import Usage
 from fabrica.models.compression import decompress
 from fabrica.models.failures import failure
 from fabrica.models.rates import RATES
+from fabrica.system import ledger
 from fabrica.system.files import write_atomic
 from fabrica.testing import rules, streams
 from fabrica.testing.account import Account
@@ -43,8 +44,10 @@ class Request:
         """The instructions of a Responses request: its field of that name, or the developer message that opens it."""
         if "instructions" in self.json:
             return str(self.json["instructions"])
-        first = self.json["input"][0]
-        return str(first["content"][0]["text"]) if first.get("role") == "developer" else ""
+        match self.json["input"]:
+            case [{"role": "developer", "content": [{"text": str(text)}]}, *_]:
+                return text
+        return ""
 
     @property
     def items(self) -> list[Any]:
@@ -94,12 +97,14 @@ class LoopbackBackend(Script[Request]):
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.origin = f"http{'s' if self._tls else ''}://127.0.0.1:{self._listener.getsockname()[1]}"
         self.codex_url, self.openai_url = f"{self.origin}/backend-api", f"{self.origin}/v1"
+        ledger.test_servers.add(f"{self.origin}/")
         self._stop, stopped = socket.socketpair()
         self._thread = threading.Thread(target=self._accept, args=(stopped,), daemon=True)
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        ledger.test_servers.discard(f"{self.origin}/")
         self._stop.shutdown(socket.SHUT_RDWR)
         self._thread.join()
         self._stop.close()
