@@ -77,7 +77,7 @@ def test_the_manual(cli, backend):
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
             program, *arguments = shlex.split(command)
             printed = Path(arguments[0]).read_text("utf-8-sig") if program == "cat" else cli(*arguments).output
-            varying = r"[\d.]+ (tokens|credits)|in \d+ s"
+            varying = r"[\d.,]+ (tokens|credits)|in \d+ s"
             assert re.sub(varying, "", printed) == re.sub(varying, "", shown)
     backend.script(then=Reply.json({"mood": "positive", "topics": []}))
     assert run_examples(page)["report"].succeeded == 3

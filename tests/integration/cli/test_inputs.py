@@ -88,7 +88,7 @@ def test_instructions_from_a_file_and_a_short_schema(backend, cli):
     flags = ["--instructions-file", "rules.md", "--output-schema", "mood: positive|negative, score int"]
     assert json.loads(cli("run", "Fine!", *flags).stdout) == {"mood": "positive", "score": 4}
     body = backend.requests[0].json
-    assert body["instructions"] == "Be kind.\nBe brief."
+    assert backend.requests[0].instructions == "Be kind.\nBe brief."
     assert body["text"]["format"]["schema"]["properties"] == {"mood": MOOD, "score": WHOLE}
     assert cli("run", "Fine!", "--instructions", "Be rude.", *flags).exit_code == 2
 
