@@ -41,7 +41,11 @@ _DEFAULTS = SkillScriptSandboxPolicy()
 @click.option("--allow-read", multiple=True, type=_PATH, help="Let it read a file or folder. Repeatable.")
 @click.option("--allow-write", multiple=True, type=_PATH, help="Let it change a file or folder. Repeatable.")
 @click.option("--allow-env", multiple=True, metavar="NAME[=VALUE]", help="Give it a variable. Repeatable.")
-@click.option("--require-sandbox", is_flag=True, help="Refuse to run where bubblewrap is missing.")
+@click.option(
+    "--require-sandbox/--no-sandbox",
+    default=True,
+    help="Where no sandbox works, refuse, or run it with all your rights.  [default: refuse]",
+)
 @click.option(
     "--timeout",
     "timeout_seconds",

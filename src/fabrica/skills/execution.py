@@ -1,4 +1,4 @@
-"""Running an approved script: a private copy of the verified bytes, in the sandbox where there is one."""
+"""Running an approved script: a private copy of the verified bytes, in the sandbox."""
 
 import logging
 import os
@@ -29,6 +29,7 @@ from fabrica.system.process import ProcessResult, run_process
 from fabrica.system.sandbox.bubblewrap import Sandbox, SandboxError, installation, sandbox_problem
 
 Isolation = Literal["bubblewrap", "process", "none"]  # "none": the script was not started
+_WITHOUT_SANDBOX = "To run it with all your rights instead, add --no-sandbox (in Python, `require_sandbox=False`)."
 _log = logging.getLogger("fabrica")
 
 
@@ -110,7 +111,7 @@ class SkillScriptExecutor:
         folder = _existing(options.working_directory) if options.working_directory else copy
         read, write = list(map(_existing, policy.allow_read)), list(map(_existing, policy.allow_write))
         if (problem := sandbox_problem()) and policy.require_sandbox:
-            raise SandboxError(f"A sandbox is required, but {problem}", code="sandbox_unavailable")
+            raise SandboxError(f"The script was not run: {problem} {_WITHOUT_SANDBOX}", code="sandbox_unavailable")
 
         env = _granted_environment(policy.allow_env)
         if script.metadata.script_type == "shell":
@@ -123,7 +124,6 @@ class SkillScriptExecutor:
 
         copied = {path for path, _ in walk(copy)}
         if problem:
-            _log.warning("The script runs with no sandbox, so it can reach your files and the network: %s", problem)
             result = run_process(
                 command, cwd=folder, env=env, timeout=policy.timeout_seconds, max_output=policy.max_output_bytes
             )

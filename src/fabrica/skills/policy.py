@@ -44,7 +44,7 @@ class SkillScriptMetadata(Record):
 class SkillScriptSandboxPolicy:
     """What a script may reach, and for how long. By default: no network, none of your files, no environment.
 
-    With `require_sandbox`, a machine that has no sandbox refuses the script instead of running it with a warning.
+    Where no sandbox works, the script is refused. With `require_sandbox=False` it runs there with all your rights.
 
         SkillScriptSandboxPolicy(allow_read=[Path("data")], allow_env=["LANG"], timeout_seconds=10)
     """
@@ -55,7 +55,7 @@ class SkillScriptSandboxPolicy:
     allow_env: Sequence[str] = field(default=(), repr=False)  # NAME passes our value on; NAME=VALUE sets one
     timeout_seconds: float = 60
     max_output_bytes: int = 2**20  # for each stream
-    require_sandbox: bool = False
+    require_sandbox: bool = True
 
     def __post_init__(self) -> None:
         for grant in ("allow_read", "allow_write", "allow_env"):

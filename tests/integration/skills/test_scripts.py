@@ -46,7 +46,7 @@ def isolation(request, tmp_path, monkeypatch):
 
 
 def run(cli, script, *flags, tree=False):
-    return json.loads(cli(*approved(cli, script, tree=tree), "--json", *flags).stdout)
+    return json.loads(cli(*approved(cli, script, tree=tree), "--json", "--no-sandbox", *flags).stdout)
 
 
 def evaluate(lookup=None, selection=RUN):
@@ -256,10 +256,10 @@ def test_a_version_managers_shim_is_asked_for_its_python(cli, home):
 def test_files_are_kept_only_in_a_chosen_working_directory(cli, isolation):
     folder = make_skill(files={"run.sh": "echo made > out.txt; pwd"})
     command = approved(cli, "run.sh")
-    temporary = cli(*command)
+    temporary = cli(*command, "--no-sandbox")
     assert "wrote 'out.txt' to its temporary folder" in temporary.stderr
     assert not os.path.exists(temporary.stdout.strip()) and not (folder / "out.txt").exists()
-    assert "temporary" not in cli(*command, "--cwd", ".").stderr
+    assert "temporary" not in cli(*command, "--no-sandbox", "--cwd", ".").stderr
     assert Path("out.txt").read_text() == "made\n"
 
 
@@ -284,13 +284,20 @@ def test_failures_timeouts_and_long_output(cli, isolation):
     assert (loud["status"], loud["stdout"], loud["stdout_truncated"]) == ("success", "0" * 10, True)
 
 
-def test_without_bubblewrap_it_warns_or_refuses(cli, isolation):
+def test_where_no_sandbox_works_a_script_runs_only_if_asked(cli, isolation):
     make_skill(files={"run.sh": r"printf 'a\033[2Jb'"})
-    command, sandboxed = approved(cli, "run.sh"), isolation == "bubblewrap"
-    result = cli(*command)
+    command = approved(cli, "run.sh")
+    result = cli(*command, "--no-sandbox")
     assert (result.stdout, f"isolation: {isolation}" in result.stderr) == ("ab\n", True)
-    assert ("no sandbox" in result.stderr) != sandboxed
-    assert run(cli, "run.sh", "--require-sandbox")["status"] == ("success" if sandboxed else "sandbox_unavailable")
+    if isolation == "bubblewrap":
+        return
+    for flags in ([], ["--require-sandbox"]):
+        refused = cli(*command, *flags)
+        assert (refused.exit_code, refused.stdout) == (1, "")
+        assert "apt install bubblewrap" in refused.stderr and "--no-sandbox" in refused.stderr
+    executor = create_skill_script_executor(SkillScriptExecutionOptions(approval_lookup=lambda current: current))
+    result = executor.execute(SkillScriptExecutionCommand(RUN))
+    assert (result.status, result.isolation, result.stdout) == ("sandbox_unavailable", "none", "")
 
 
 @pytest.mark.parametrize("policy", [{"allow_read": "/data"}, {"timeout_seconds": float("nan")}, {"allow_env": ["A,B"]}])
