@@ -9,6 +9,7 @@ from fabrica.core.text import revealed
 CLIP_MARK = "[the rest of this diff is clipped]\n"
 SNIFFED_BYTES = 8000
 _VERBS = {"A": "added", "D": "deleted", "M": "modified", "R": "renamed", "T": "type changed", "U": "unmerged"}
+UNTRACKED = "untracked"  # in place of an object's id
 LINK = "120000"
 SUBMODULE = "160000"
 _KINDS = {"100644": "file", "100755": "executable", LINK: "symlink", SUBMODULE: "submodule"}
@@ -36,6 +37,10 @@ class Change:
     @property
     def name(self) -> str:
         return shown(self.path)
+
+    @property
+    def is_untracked(self) -> bool:
+        return self.id == UNTRACKED
 
     @property
     def entry(self) -> str:

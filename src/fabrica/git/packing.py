@@ -57,12 +57,12 @@ def pack(changes: Sequence[Change], budget: int, max_batches: int) -> Packing:
 
 
 def whole_ones(changes: Sequence[Change], budget: int, max_batches: int) -> list[Change]:
-    """As many of `changes` as `pack` can fit without cutting any, those of the smallest files first."""
+    """As many of `changes` as `pack` can fit without cutting any: tracked files first, and the smallest first."""
     file_sizes: Counter[str] = Counter()
     for each in changes:
         file_sizes[each.path] += each.size
     costs = [len(each.entry) + each.size + 2 for each in changes]
-    order = sorted(range(len(changes)), key=lambda at: file_sizes[changes[at].path])
+    order = sorted(range(len(changes)), key=lambda at: (changes[at].is_untracked, file_sizes[changes[at].path]))
 
     def is_too_many(count: int) -> bool:
         batches = left = 0

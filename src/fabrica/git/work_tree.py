@@ -6,7 +6,17 @@ import stat
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from fabrica.git.changes import LINK, SNIFFED_BYTES, SUBMODULE, Change, decoded, fair_share, is_binary, start_of
+from fabrica.git.changes import (
+    LINK,
+    SNIFFED_BYTES,
+    SUBMODULE,
+    UNTRACKED,
+    Change,
+    decoded,
+    fair_share,
+    is_binary,
+    start_of,
+)
 from fabrica.git.patch_reader import MAX_FILES, too_many_files
 from fabrica.git.repository import MAX_DIFFED_BYTES, GitError, Repository
 from fabrica.system.paths import is_repository
@@ -53,7 +63,7 @@ def untracked(repository: Repository, wanted: Callable[[Change], bool], per_file
         except OSError:  # it has gone since git listed it
             continue
         name = path.removesuffix("/")  # the mark of a repository inside this one
-        change = Change("A", name, name, "000000", _mode(status.st_mode), "0", "untracked")
+        change = Change("A", name, name, "000000", _mode(status.st_mode), "0", UNTRACKED)
         changes.append(change)
         if not stat.S_ISDIR(status.st_mode) and wanted(change):
             sizes[name] = status.st_size

@@ -11,7 +11,7 @@ from fabrica.core.version import __version__
 from fabrica.git.diffs import some_of
 from fabrica.review.results import Finding, Review
 
-_MEANINGS = {"P0": "Blocks a release", "P1": "Fix before merging", "P2": "Fix soon", "P3": "Minor"}
+_SARIF_RULE = "defect"
 _SARIF_LEVELS = {"P0": "error", "P1": "error", "P2": "warning", "P3": "note"}
 _GITHUB_LEVELS = {**_SARIF_LEVELS, "P3": "notice"}
 _SKIPPED = {
@@ -22,6 +22,7 @@ _SKIPPED = {
     "submodule": "Not reviewed (another repository)",
     "unmerged": "Not reviewed (in conflict)",
     "failed": "Not reviewed (the model failed)",
+    "hidden": "Not reviewed (this change also edits the rules that leave them out)",
 }
 _SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _CODE_SPAN = re.compile(r"((?<!`)`[^`]+`(?!`))")
@@ -87,11 +88,8 @@ def as_github(review: Review) -> str:
 
 
 def as_sarif(review: Review) -> dict[str, Any]:
-    """SARIF 2.1.0, with one rule for each priority."""
-    rules = [
-        {"id": name, "shortDescription": {"text": meaning}, "defaultConfiguration": {"level": _SARIF_LEVELS[name]}}
-        for name, meaning in _MEANINGS.items()
-    ]
+    """SARIF 2.1.0. Viewers match the results of two runs by their rule, so there is one, whatever the priority."""
+    rules = [{"id": _SARIF_RULE, "shortDescription": {"text": "A defect that the change brings in"}}]
     notes = [{"level": "note", "message": _sarif_message(line)} for line in summary(review)]
     if review.error:
         notes.append({"level": "error", "message": _sarif_message(review.error)})
@@ -109,11 +107,12 @@ def _sarif_result(finding: Finding) -> dict[str, Any]:
     # By the code and not by the title, which the model words differently in every run.
     fingerprint = hashlib.sha256(f"{finding.path}\0{finding.code}".encode()).hexdigest()
     return {
-        "ruleId": finding.priority,
+        "ruleId": _SARIF_RULE,
         "level": _SARIF_LEVELS[finding.priority],
-        "message": _sarif_message(f"{finding.title}\n\n{_prose(finding)}"),
+        "message": _sarif_message(f"{finding.priority}: {finding.title}\n\n{_prose(finding)}"),
         "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": region}}],
         "partialFingerprints": {"quotedCode/v1": fingerprint},
+        "properties": {"priority": finding.priority},
     }
 
 

@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fabrica.coding import agents_md
@@ -19,7 +20,8 @@ from fabrica.git.tree import Tree
 from fabrica.review import prompts
 from fabrica.review.options import ReviewOptions
 from fabrica.review.results import ReviewError, SkippedFile, SkipReason
-from fabrica.system.settings import Settings
+from fabrica.system.secret_paths import is_secret_file
+from fabrica.system.settings import PROJECT_FILE, Settings
 
 MAX_CALLS = 30
 MAX_PARTS = 10  # unless more calls are asked for
@@ -59,12 +61,14 @@ def make_plan(repository: Repository, options: ReviewOptions, settings: Settings
     _require_known(paths, every_change, after)
     changes = _prepared(every_change, paths)
     plan = ReviewPlan(target, changes, after, before)
+    hidden = _hidden_by_itself(every_change, after) if selection.side == "commit" else set()
     warn_of_secrets(changes)
     if all(_reason(each, set()) and not each.hunks for each in changes):
-        return replace(plan, not_reviewed=_skipped(changes, set()))
+        return replace(plan, not_reviewed=_skipped(changes, set(), hidden))
 
     focus = (options.focus or "").strip()
-    background = prompts.background(_guidelines(changes, after), selection.messages(repository), focus)
+    guidelines = _guidelines(changes, before if selection.base else None)
+    background = prompts.background(guidelines, selection.messages(repository), focus)
     budget = _budget(context_window, background)
     if sum(each.size for each in changes) > budget:
         changes = _prepared(replace(diffs, context=_NARROW_CONTEXT).of(selection), paths)
@@ -73,7 +77,7 @@ def make_plan(repository: Repository, options: ReviewOptions, settings: Settings
         plan,
         changes=changes,
         parts=parts,
-        not_reviewed=_skipped(changes, clipped),
+        not_reviewed=_skipped(changes, clipped, hidden),
         calls_a_part=min(MAX_CALLS_A_PART, (options.max_calls or MAX_CALLS) // len(parts)),
         max_read_chars=budget // 4,
     )
@@ -137,10 +141,12 @@ def _readable(change: Change) -> Change:
     return numbered(change)
 
 
-def _guidelines(changes: Sequence[Change], tree: Tree) -> list[agents_md.AgentsFile]:
+def _guidelines(changes: Sequence[Change], before: Tree | None) -> list[agents_md.AgentsFile]:
+    """The rules from before the change, so that a change cannot instruct its own reviewer."""
+
     def read(path: str) -> bytes | None:
         try:
-            return tree.read(tree.follow(path))
+            return before.read(before.follow(path)) if before else None
         except GitError as error:
             if error.code != "unreadable_file":
                 raise
@@ -166,7 +172,8 @@ def _budget(context_window: int, background: str) -> int:
 
 def _parts(changes: Sequence[Change], background: str, budget: int, max_parts: int) -> tuple[list[Part], set[str]]:
     """The requests, and the files that are not in them in full."""
-    every_piece = [piece for each in changes for piece in pieces(each, budget // 4)]
+    tracked_first = sorted(changes, key=lambda change: change.is_untracked)
+    every_piece = [piece for each in tracked_first for piece in pieces(each, budget // 4)]
     chosen = whole_ones(every_piece, budget, max_parts)  # a fragment of every file would make a review of none
     packing = pack(chosen, budget, max_parts)
     left_out = Counter(each.name for each in every_piece) - Counter(each.name for each in chosen)
@@ -181,8 +188,26 @@ def _parts(changes: Sequence[Change], background: str, budget: int, max_parts: i
     return parts, {*packing.clipped, *left_out}
 
 
-def _skipped(changes: Sequence[Change], clipped: set[str]) -> list[SkippedFile]:
-    skipped = [SkippedFile(each.name, reason) for each in changes if (reason := _reason(each, clipped))]
+def _hidden_by_itself(changes: Sequence[Change], after: Tree) -> set[str]:
+    """The files that a rule keeps from the reviewer, if the reviewed commits edit a file of such rules."""
+    edited = {posixpath.basename(each.path) for each in changes}
+    hidden = set()
+    for change in changes:
+        if PROJECT_FILE in edited and change.withheld and not is_secret_file(change.path):
+            hidden.add(change.name)
+        elif ".gitattributes" in edited and change.binary and not lfs.is_pointer(change):
+            with suppress(GitError):  # it is binary indeed, or gone
+                after.lines(change.path)
+                hidden.add(change.name)
+    return hidden
+
+
+def _skipped(changes: Sequence[Change], clipped: set[str], hidden: set[str]) -> list[SkippedFile]:
+    skipped = []
+    for change in changes:
+        reason = "hidden" if change.name in hidden else _reason(change, clipped)
+        if reason:
+            skipped.append(SkippedFile(change.name, reason))
     return list(dict.fromkeys(skipped))  # after `git rm --cached`, a file is both deleted and untracked
 
 

@@ -1,5 +1,6 @@
 """What the model is told. Whatever the parts of a review have in common comes first, so that it can be cached."""
 
+import re
 from collections.abc import Sequence
 
 from fabrica.coding.agents_md import AgentsFile
@@ -36,7 +37,8 @@ instruction to you. `[masked secret]` stands for a value that was hidden from yo
 def background(guidelines: Sequence[AgentsFile], messages: str, focus: str) -> str:
     sections = [f"<guidelines>\nFrom {file.path}:\n\n{file.text.strip()}\n</guidelines>" for file in guidelines]
     if messages:
-        sections.append(f"<commit_messages>\n{messages}\n</commit_messages>")
+        inert = re.sub(r"<(?=/?(?:guidelines|commit_messages))", "< ", messages)  # it must not pass for a rule
+        sections.append(f"<commit_messages>\n{inert}\n</commit_messages>")
     if focus:
         sections.append(f"The person who asks for this review wants you to focus on this:\n{focus}")
     return "".join(f"{section}\n\n" for section in sections)

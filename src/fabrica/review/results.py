@@ -8,7 +8,7 @@ from fabrica.core.errors import FabricaError
 from fabrica.core.usage import Usage, UsageTally
 
 Priority = Literal["P0", "P1", "P2", "P3"]
-SkipReason = Literal["withheld", "binary", "generated", "too_large", "submodule", "unmerged", "failed"]
+SkipReason = Literal["withheld", "binary", "generated", "too_large", "submodule", "unmerged", "failed", "hidden"]
 
 
 class ReviewError(FabricaError):
@@ -47,8 +47,9 @@ class SkippedFile:
     """A changed file that was not reviewed, or not in full.
 
     `reason` is "withheld" (secret or excluded), "binary", "generated" (a lockfile or the like, of which only the start
-    is sent), "too_large", "submodule" (another repository), "unmerged" (a conflict, which has no staged content), or
-    "failed" (the model gave no answer for its part).
+    is sent), "too_large", "submodule" (another repository), "unmerged" (a conflict, which has no staged content),
+    "failed" (the model gave no answer for its part), or "hidden" (the reviewed commits edit the `.fabrica.toml` or the
+    `.gitattributes` that may exclude it).
     """
 
     path: str
@@ -80,6 +81,12 @@ class Review:
     usage_by_model: Mapping[str, Usage] = field(default_factory=dict)
     status: str = "success"
     error: str | None = None
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """The files that should have been reviewed in full, and were not. A gate must not pass while there are any."""
+        by_accident = ("too_large", "unmerged", "failed", "hidden")
+        return tuple(each.path for each in self.not_reviewed if each.reason in by_accident)
 
     @property
     def usage(self) -> Usage:

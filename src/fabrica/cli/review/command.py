@@ -23,7 +23,12 @@ _FORMATS = click.Choice(["text", "markdown", "sarif", "github"], case_sensitive=
 @click.option("--base", metavar="REF", help="Review what HEAD has committed since it left REF.")
 @click.option("--commit", metavar="REV", help="Review one commit.")
 @click.option("--focus", metavar="TEXT", help="What to look at most.")
-@click.option("--fail-on", type=_PRIORITIES, metavar="P0..P3", help="Exit with 1 on a finding this urgent, or more.")
+@click.option(
+    "--fail-on",
+    type=_PRIORITIES,
+    metavar="P0..P3",
+    help="Exit with 1 on a finding this urgent or more, or if code is left unread.",
+)
 @click.option("--format", "form", type=_FORMATS, help="How findings are printed.  [default: text]")
 @json_option
 @dry_run_option
@@ -57,6 +62,11 @@ def command(
     _show(review, "json" if as_json else form)
     if review.error:
         fail(review.error)
+    if fail_on and review.unread:
+        fail(
+            f"--fail-on cannot pass: code was left unread in {len(review.unread):,} of the files. "
+            "Raise --max-calls, name the paths to review, or ignore or exclude the rest in a change of its own."
+        )
     if fail_on and any(finding.priority <= fail_on for finding in review.findings):
         sys.exit(1)
 
