@@ -4,10 +4,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fabrica.core.approval import Approver
 from fabrica.core.tools import RegisteredTool, WebSearch
 from fabrica.system.settings import Settings
+
+if TYPE_CHECKING:
+    from fabrica.tools.shell.running import Commands
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Access:
     approved: Collection[str] = ()  # names of sets
     add_dirs: Sequence[str] = ()
     allow_network: bool = False
+    commands: "Commands | None" = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ def _workspace(name: str, access: Access) -> Iterable[RegisteredTool]:
         settings=access.settings,
         add_dirs=access.add_dirs,
         allow_network=access.allow_network,
+        commands=access.commands,
     )
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fabrica.coding.tools import AskUser
     from fabrica.sessions import Session
     from fabrica.tools.permissions import Permissions
+    from fabrica.tools.shell.running import Commands
 
 __all__ = ["AgentSpec", "build_agent", "mcp_toolset", "session_for"]
 
@@ -30,13 +31,14 @@ def build_agent(
     ask_user: "AskUser | None" = None,
     mcp_tools: Sequence[Tool] | None = None,
     verbose: bool = False,
+    commands: "Commands | None" = None,
 ) -> Agent[Any]:
     """`mcp_tools` take the place of the spec's MCP servers, for a caller that keeps those open itself."""
     if mcp_tools is None:
         mcp_tools = [servers] if (servers := mcp_toolset(spec)) else []
     ask = permissions if permissions and permissions.person else None
     instructions = spec.instructions
-    tools = [*_tools(spec, settings, ask), *mcp_tools]
+    tools = [*_tools(spec, settings, ask, commands), *mcp_tools]
     if spec.skills or spec.resources or spec.skills_on_demand:
         from fabrica.skills.selection import skill_context
 
@@ -96,12 +98,12 @@ def mcp_toolset(spec: AgentSpec) -> Toolset | None:
     return McpTools(config.usable())
 
 
-def _tools(spec: AgentSpec, settings: Settings, ask: "Permissions | None") -> list[Tool]:
+def _tools(spec: AgentSpec, settings: Settings, ask: "Permissions | None", commands: "Commands | None") -> list[Tool]:
     sets = [name for name in spec.tools if not (spec.coding and name in CODING_SETS)]
     if "shell" in sets:
-        from fabrica.system.sandbox.bubblewrap import sandbox_problem
+        from fabrica.system.sandbox.runners import why_no_commands
 
-        if problem := sandbox_problem():
+        if problem := why_no_commands(settings, network=spec.allow_network):
             raise ConfigurationError(f"--tools shell needs a sandbox, and {problem}", code="sandbox_unavailable")
-    access = Access(Path(spec.workspace), settings, ask, spec.approve, spec.add_dirs, spec.allow_network)
+    access = Access(Path(spec.workspace), settings, ask, spec.approve, spec.add_dirs, spec.allow_network, commands)
     return list(build_tools(sets, access).values())

@@ -16,7 +16,7 @@ from fabrica.models.failures import reset_time
 from fabrica.models.providers import load_model, runs_locally, subscription_url, uses_codex_login, uses_sign_in
 from fabrica.system.extras import EXTRAS, has_extra, require_extra
 from fabrica.system.process import run_process
-from fabrica.system.sandbox.bubblewrap import sandbox_problem
+from fabrica.system.sandbox.runners import runner, why_no_commands
 from fabrica.system.settings import KEYS, Settings, load_settings, user_file
 
 
@@ -27,16 +27,24 @@ def check_up(**flags: Any) -> tuple[list[Check], Settings | None]:
         settings = load_settings(**flags)
     except FabricaError as error:
         return [*checks, Check("settings", "problem", str(error))], None
-    no_sandbox = sandbox_problem()
     return [
         *checks,
         Check("settings", "ok", f"{user_file()}{'' if user_file().exists() else ' (not created)'}"),
         _provider(settings),
         *_logins(settings),
         _program("git", "The commit commands need it."),
-        Check("sandbox", "warning" if no_sandbox else "ok", no_sandbox or "bubblewrap isolates scripts and commands"),
+        _sandbox(settings),
         Check("extras", "ok", ", ".join(filter(has_extra, EXTRAS)) or "none installed"),
     ], settings
+
+
+def _sandbox(settings: Settings) -> Check:
+    if settings.no_sandbox:
+        return Check("sandbox", "warning", f"turned off by {settings.sources['no_sandbox']}: commands run unconfined")
+    if problem := why_no_commands(settings):
+        return Check("sandbox", "warning", problem)
+    confined = "scripts and commands" if runner().has_namespaces else "commands"
+    return Check("sandbox", "ok", f"{runner().name} isolates {confined}")
 
 
 def setting_rows(settings: Settings) -> dict[str, dict[str, Any]]:

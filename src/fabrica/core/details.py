@@ -8,11 +8,16 @@ from fabrica.core.records import Record
 
 @dataclass(frozen=True)
 class CommandDetails(Record):
-    """How a command ended. `exit_code` is None if it was stopped, or still runs."""
+    """How a command ended. `exit_code` is None if it was stopped, or still runs.
+
+    `output` is what it printed, masked. `command_id` is set while it goes on in the background.
+    """
 
     exit_code: int | None
     timed_out: bool = False
     type: Literal["command"] = "command"
+    output: str = ""
+    command_id: int | None = None
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,11 @@ class SecretFiles:
 
     def __contains__(self, path: str | Path) -> bool:
         name = os.fspath(path).removeprefix(self._root)
-        return is_secret_file(name) or self.is_login(name) or self._excluded.covers(self._root, name)
+        return is_secret_file(name) or self.is_login(name) or self.is_excluded(name)
+
+    def is_excluded(self, path: str) -> bool:
+        """Whether the `exclude` setting withholds it, whatever its name."""
+        return self._excluded.covers(self._root, path)
 
     def is_login(self, name: str) -> bool:
         """Whether this is where a login is kept, or another name for such a file."""

@@ -28,6 +28,7 @@ class Action:
     perform: Work
     perform_unseen: Work | None = None  # if nobody saw the preview, an edit may be made to what its files then hold
     perform_read_only: Work | None = None  # a command, with the workspace read-only
+    is_granted: bool = False  # it needs nobody's yes
 
     def work_for(self, decision: Decision) -> Work:
         if decision.verdict == "allowed":
@@ -58,7 +59,7 @@ def gated(planner: RegisteredTool, approver: Approver | None, approved: Collecti
         action: Action = await threads.call(planner.handler, call.arguments)
         title = revealed(action.title).replace("\n", "\\n")
         preview = revealed(await threads.in_thread(action.preview))
-        is_granted = _GRANTED_BY.get(action.kind) in approved
+        is_granted = action.is_granted or _GRANTED_BY.get(action.kind) in approved
         request = ApprovalRequest(call, action.kind, title, preview, is_granted=is_granted)
         return action.work_for(await approval.ask(request, approver))
 

@@ -19,6 +19,7 @@ from fabrica.tools.files.reading import ReadTools
 from fabrica.tools.files.writing import WriteTools
 from fabrica.tools.functions import function_tool
 from fabrica.tools.shell.commands import ShellTools
+from fabrica.tools.shell.running import Commands
 
 _SETS = ("read", "write", "shell")
 _Folders = Sequence[str | os.PathLike[str]]
@@ -36,6 +37,7 @@ def workspace_tools(
     settings: Settings | None = None,
     add_dirs: _Folders = (),
     allow_network: bool = False,
+    commands: Commands | None = None,
 ) -> tuple[RegisteredTool, ...]:
     """Tools that let an agent work on the files in one folder, and on nothing outside it.
 
@@ -45,7 +47,7 @@ def workspace_tools(
         root: The workspace.
         read: Include `read_file`, `list_files` and `search_files`.
         write: Include `write_file` and `edit_file`.
-        shell: Include `run_command`, which runs in a sandbox.
+        shell: Include `run_command`, which runs in a sandbox, and `write_stdin` for commands in the background.
         ask: `ask(question, preview)` is shown each diff or command line first. It may be async. It answers as an
             agent's `approve` does. With neither, the answer is no.
         approved: The sets that need no question: "write", "shell".
@@ -53,6 +55,7 @@ def workspace_tools(
         settings: Settings that are already loaded. By default they are read at the first call of a tool.
         add_dirs: More folders that the tools may use as they use `root`.
         allow_network: Give every command the network.
+        commands: Internal. Without it, background commands last no longer than this process.
     """
     maker = _ToolMaker.of(root, ask, approved, exclude, settings, add_dirs)
     tools: list[RegisteredTool] = []
@@ -62,7 +65,7 @@ def workspace_tools(
         tools += maker.writers()
     if shell:
         # A plain callback may say yes to everything, trusting the sandbox. It is never asked to lift it.
-        tools.append(maker.shell(allow_network, may_ask=isinstance(ask, Approver)))
+        tools += maker.shell(allow_network, commands, may_ask=isinstance(ask, Approver))
     return tuple(tools)
 
 
@@ -75,10 +78,11 @@ def coding_tools(
     settings: Settings | None = None,
     add_dirs: _Folders = (),
     allow_network: bool = False,
+    commands: Commands | None = None,
 ) -> tuple[RegisteredTool, ...]:
     """The `read` set, `apply_patch`, and a shell that can ask to go beyond the sandbox. See `workspace_tools`."""
     maker = _ToolMaker.of(root, ask, approved, exclude, settings, add_dirs)
-    return (*maker.readers(), maker.patcher(), maker.shell(allow_network, may_ask=True))
+    return (*maker.readers(), maker.patcher(), *maker.shell(allow_network, commands, may_ask=True))
 
 
 @dataclass(frozen=True)
@@ -136,12 +140,13 @@ class _ToolMaker:
         definition = replace(planner.definition, free_text=True, grammar=GRAMMAR)
         return self._gated(replace(planner, definition=definition))
 
-    def shell(self, allow_network: bool, *, may_ask: bool) -> RegisteredTool:
-        shell = ShellTools(self.workspace, allow_network)
+    def shell(self, allow_network: bool, commands: Commands | None, *, may_ask: bool) -> list[RegisteredTool]:
+        shell = ShellTools(self.workspace, allow_network, may_ask, commands or Commands())
         run = shell.run_command_or_ask if may_ask else shell.run_command
-        planner = function_tool(run, name="run_command", description=shell.description(may_ask=may_ask))
-        planner = replace(self._naming_added(planner), reports_progress=True)
-        return self._gated(planner)
+        description = shell.description(no_sandbox=bool(self.given_settings and self.given_settings.no_sandbox))
+        runner = self._naming_added(function_tool(run, name="run_command", description=description))
+        planners = [runner, function_tool(shell.write_stdin)]
+        return [self._gated(replace(planner, reports_progress=True)) for planner in planners]
 
     def _gated(self, planner: RegisteredTool) -> RegisteredTool:
         return gated(planner, self.approver, self.approved)

@@ -43,15 +43,15 @@ def test_its_context_is_read_at_the_first_run_and_then_stays_the_same(home):
     assert "From below." not in text and "The long body." not in text and text.count("</agents_md>") == 3
 
 
-def test_the_first_request_is_under_12_kb_and_each_extends_the_last(backend, cli):
+def test_the_first_request_is_under_9_kb_and_each_extends_the_last(backend, cli):
     write("AGENTS.md", "Run the tests with make.\n")
     backend.script(Reply.call("list_files"), "One.", "Two.")
     assert cli("code", "Look").stderr == "Instructions: AGENTS.md\n"
     cli("code", "--continue", "More")
     first, second, third = (request.json for request in backend.requests)
-    assert len(backend.requests[0].body) < 12_000
+    assert len(backend.requests[0].body) < 9_000
     assert [tool["name"] for tool in first["tools"]] == [
-        *("read_file", "list_files", "search_files", "apply_patch", "run_command")
+        *("read_file", "list_files", "search_files", "apply_patch", "run_command", "write_stdin")
     ]
     for earlier, later in ((first, second), (second, third)):
         assert later | {"input": later["input"][: len(earlier["input"])]} == earlier

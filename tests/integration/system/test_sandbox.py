@@ -155,7 +155,7 @@ async def test_cancelling_leaves_no_child(work):
 
 def test_killing_the_caller_leaves_no_child_and_the_next_run_tidies_up(work):
     marker, start = escaping_child()
-    code = "import sys; from fabrica.system.sandbox.bubblewrap import *; "
+    code = "import sys; from pathlib import Path; from fabrica.system.sandbox.bubblewrap import Sandbox; "
     code += "Sandbox(Path(), protect=[Path('hole')], private=()).run(sys.argv[1:])"
     with subprocess.Popen([sys.executable, "-c", code, "sh", "-c", f"{start} sleep 60"]) as caller:
         wait_until(Path("started").exists)

@@ -43,12 +43,13 @@ def test_always_for_a_command_covers_its_prefix_and_nothing_else():
         missing(problem)
     asked, approvals = answering(Decision("always"), *[Decision("no")] * 4)
     call = coder(approved=[], ask=approvals)
-    statuses = [call("run_command", command=each).status for each in ("echo a", "echo b", "echo c; touch f", "touch f")]
+    commands = ("mkdir x", "mkdir y", "mkdir z; touch f", "touch f")
+    statuses = [call("run_command", command=each).status for each in commands]
     assert statuses == ["success", "success", "denied", "denied"]
-    assert call("run_command", command="echo a", access="unsandboxed").status == "denied"
+    assert call("run_command", command="mkdir w", access="unsandboxed").status == "denied"
     assert call("apply_patch", input=patch("*** Add File: a")).status == "denied"
     assert [each.always for each in asked] == [
-        "commands that start with `echo`",
+        "commands that start with `mkdir`",
         None,
         "the exact command `touch f`",
         None,

@@ -15,7 +15,6 @@ from fabrica.system.settings import Settings
 from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import workspace_tools
 from fabrica.tools.permissions import Permissions
-from fabrica.tools.shell import commands as shell
 from tests.support import code_blocks, missing, wait_until
 from tests.support.workspace import TOKEN, caller, coder, commit_all, make, progress
 
@@ -24,6 +23,10 @@ from tests.support.workspace import TOKEN, caller, coder, commit_all, make, prog
 def bubblewrap():
     if problem := sandbox_problem():
         missing(problem)
+
+
+def without_bubblewrap(monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
 
 
 def run(command, **options):
@@ -50,7 +53,7 @@ def test_the_command_line_is_shown_first():
 
 
 def test_refused_without_a_sandbox(monkeypatch):
-    monkeypatch.setattr(shell, "sandbox_problem", lambda: "bubblewrap is not installed.")
+    without_bubblewrap(monkeypatch)
     assert "there is none: bubblewrap is not installed" in run("touch f")
     assert not os.listdir()
 
@@ -120,9 +123,11 @@ def test_through_the_command_line(cli, backend):
     make({".fabrica.toml": 'exclude = ["*.csv"]', "people.csv": "private"})
     backend.script(Reply.call("run_command", command="cat people.csv"), "done")
     assert cli("run", "--tools", "shell", "--approve", "shell", "go").exit_code == 0
-    assert backend.requests[1].tool_outputs == [
-        "Error: The command failed.\ncat: people.csv: Permission denied\n[exit code 1]"
-    ]
+    assert (
+        backend.requests[1]
+        .tool_outputs[0]
+        .startswith("Error: The command failed.\ncat: people.csv: Permission denied\n")
+    )
 
 
 @pytest.mark.parametrize("repository", [".", "inner"])
@@ -242,7 +247,7 @@ def test_a_released_callback_is_never_asked_to_lift_the_sandbox():
 
 
 def test_with_no_sandbox_the_coding_agent_asks_for_every_command(monkeypatch):
-    monkeypatch.setattr(shell, "sandbox_problem", lambda: "bubblewrap runs only on Linux.")
+    without_bubblewrap(monkeypatch)
     asked = []
     call = coder(ask=Permissions(lambda question: asked.append(question) or Decision("always")))
     assert [call("run_command", command="echo hi").result_text for _ in range(2)] == ["hi\n[exit code 0]"] * 2

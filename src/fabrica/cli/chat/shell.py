@@ -45,5 +45,5 @@ async def run_users_command(command: str, workspace: Path, settings: Settings) -
     if not last_shown.endswith("\n"):
         print(flush=True)
     aside(f"  └ {ending}; the model sees this next", style)
-    lines = ["The user ran:", f"$ {mask_secrets(command)[0]}", output.text(), f"[{ending}]"]
+    lines = ["The user ran:", f"$ {mask_secrets(command)[0]}", output.read(), f"[{ending}]"]
     return TextMessage("\n".join(["<user_command>", *filter(None, lines), "</user_command>"]))

@@ -1,130 +1,209 @@
-"""The `shell` tool: a command in the sandbox or, if the user says so for that one command, beyond it."""
+"""The `shell` tools: a command in the sandbox or, if the user says so for that one command, beyond it."""
 
-import os
-import shutil
+import asyncio
 import sys
-import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fabrica.core.approval import Kind
 from fabrica.core.context import RunContext
+from fabrica.core.details import CommandDetails
 from fabrica.core.errors import ToolError
 from fabrica.core.threads import in_thread
-from fabrica.system.process import ProcessResult, child_environment, run_process_async
-from fabrica.system.sandbox.bubblewrap import SandboxError, sandbox_problem
-from fabrica.system.sandbox.caps import Caps
+from fabrica.core.tools import ToolOutput
+from fabrica.system.process import ProcessResult
+from fabrica.system.sandbox.enclosure import SandboxError
+from fabrica.system.sandbox.runners import why_no_commands
 from fabrica.tools.approval import Action
 from fabrica.tools.files.confinement import Workspace
-from fabrica.tools.shell.output import CommandOutput
-from fabrica.tools.shell.sandbox import PLAIN_OUTPUT, Survey, sandbox_for
-from fabrica.tools.shell.withheld import withheld_values
+from fabrica.tools.recording import watching
+from fabrica.tools.shell.hints import hints
+from fabrica.tools.shell.launch import Launch
+from fabrica.tools.shell.read_only import is_read_only
+from fabrica.tools.shell.running import MAX_RUNNING, Command, Commands
 
-_MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
-_MIN_TASKS = 2**14
+_MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one variable
+_MAX_TYPED_BYTES = 1000 if sys.platform == "darwin" else 4000  # a terminal drops the rest of a longer line
+_FIRST_OUTPUT_SECONDS = 5
+_CTRL_C = "\x03"
 _TITLES: dict[Kind, str] = {
+    "read": "Run this in {root}",
     "command": "Run this in {root}",
     "network": "Run this in {root}, with the network",
     "unsandboxed": "Run this in {root} outside the sandbox, where it can reach all your files and the network",
 }
 _Timeout = Annotated[float, Field(gt=0, le=3600, description="In seconds.")]
+_Access = Literal["sandbox", "network", "unsandboxed"]
 
 
 @dataclass(frozen=True)
 class ShellTools:
+    """`may_ask` lets the model ask to go beyond the sandbox."""
+
     workspace: Callable[[], Workspace]
     allow_network: bool = False
+    may_ask: bool = False
+    commands: Commands = field(default_factory=Commands)
 
-    def description(self, *, may_ask: bool) -> str:
-        if may_ask and sys.platform != "linux":
-            return "Run a Bash command in the workspace, with no input. The user is asked each time, so run few."
-        network = "" if self.allow_network else "no network and "
-        text = (
-            "Run a Bash command in the workspace, and get its output and exit code.\n\n"
-            f"It runs in a sandbox with {network}no input. Only the workspace and an empty /tmp are writable, and .git "
-            "is read-only. Each call starts afresh, and its background processes end with it."
+    def description(self, *, no_sandbox: bool) -> str:
+        text = "Run a Bash command in the workspace, and get its output and exit code. "
+        text += "For a server or a REPL, set `background`: it returns a session ID at once."
+        if no_sandbox:
+            return text
+        if self.may_ask and sys.platform != "linux":
+            return f"{text} The user may be asked each time, so run few."
+        network = "" if self.allow_network else " with no network"
+        text += (
+            f"\n\nIt runs in a sandbox{network}. Only the workspace is writable, and .git is read-only. "
+            "Your commands share a private /tmp, HOME and localhost, with the user's toolchains and caches."
         )
-        if may_ask:
-            text += (
-                ' If one command needs more, set `access`, which asks the user: "network", or "unsandboxed" to commit.'
-            )
+        if self.may_ask:
+            text += ' If one needs more, set `access`, which asks the user: "network", or "unsandboxed" to commit.'
         return text
 
-    def run_command(self, command: str, timeout: _Timeout = 120) -> Action:
-        if problem := sandbox_problem():
-            raise ToolError(f"Commands run only in a sandbox, and there is none: {problem}", code="denied")
-        return self._action("command", command, timeout)
+    def run_command(self, command: str, timeout: _Timeout = 120, background: bool = False) -> Action:
+        return self.run_command_or_ask(command, timeout, background=background)
 
     def run_command_or_ask(
-        self, command: str, timeout: _Timeout = 120, access: Literal["sandbox", "network", "unsandboxed"] = "sandbox"
+        self, command: str, timeout: _Timeout = 120, access: _Access = "sandbox", background: bool = False
     ) -> Action:
-        if access == "unsandboxed" or sandbox_problem():
-            return self._action("unsandboxed", command, timeout)
-        if access == "network" and not self.allow_network:
-            return self._action("network", command, timeout)
-        return self._action("command", command, timeout)
-
-    def _action(self, kind: Kind, command: str, timeout: float) -> Action:
         if not command.strip() or "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
             raise ToolError(f"A command is 1 to {_MAX_COMMAND_BYTES:,} bytes of text.", code="invalid_arguments")
+        if background and len(self.commands.running()) >= MAX_RUNNING:
+            raise ToolError(f"{MAX_RUNNING} commands are running already. Stop one with write_stdin.", code="denied")
         workspace = self.workspace()
+        kind = self._kind(workspace, command, access)
+        launch = Launch(workspace, command, kind, network=kind == "network" or (self.allow_network and kind != "read"))
+        run = partial(self._run, launch, timeout, background)
         title = _TITLES[kind].format(root=workspace.main.root)
-        return Action(kind, title, lambda: command, partial(self._run, workspace, kind, command, timeout))
+        perform = partial(run, read_only=kind == "read")
+        perform_read_only = partial(run, read_only=True) if launch.is_confined else None
+        return Action(kind, title, lambda: command, perform, perform_read_only=perform_read_only)
 
-    async def _run(self, workspace: Workspace, kind: Kind, command: str, timeout: float) -> str:
-        survey = await in_thread(Survey.of, workspace)
-        context = RunContext.current()
-        withheld = await in_thread(withheld_values, workspace, survey, command)
-        output = CommandOutput(withheld, context.report_progress if context else None)
-        caps = Caps(workspace.settings.command_memory_mb, workspace.settings.command_processes)
+    def _kind(self, workspace: Workspace, command: str, access: _Access) -> Kind:
+        if workspace.settings.no_sandbox:
+            return "command"
+        problem = why_no_commands(workspace.settings, network=self.allow_network or access == "network")
+        if problem and not self.may_ask:
+            raise ToolError(f"Commands run only in a sandbox, and there is none: {problem}", code="denied")
+        if problem or access == "unsandboxed":
+            return "unsandboxed"
+        if access == "network" and not self.allow_network:
+            return "network"
+        return "read" if is_read_only(command) else "command"
 
-        def watch(process_id: int) -> bool:
-            output.report()
-            return caps.hold(process_id)
-
-        options = {"timeout": timeout, "on_stdout": output.take, "watch": watch}
-        if kind == "unsandboxed":
-            env = child_environment(**PLAIN_OUTPUT, GIT_TERMINAL_PROMPT="0")
-            result = await run_process_async(_in_bash(command), cwd=workspace.main.root, env=env, **options)
+    def write_stdin(
+        self,
+        session_id: int,
+        chars: str = "",
+        yield_time_ms: Annotated[int, Field(ge=0, le=300_000)] = 5000,
+        stop: bool = False,
+    ) -> Action:
+        """Type `chars` into a running command, or `stop` it, or with neither wait for its end. Gives its new output."""
+        command = self.commands.find(session_id)
+        if stop or chars.strip() == _CTRL_C:
+            perform = partial(self._stop, command)
         else:
-            network = self.allow_network or kind == "network"
-            result = await _run_sandboxed(workspace, survey, _in_bash(command, caps.processes), network, options)
-        output.report(is_last=True)
-        return _outcome(result, await in_thread(output.text), timeout, caps)
+            perform = partial(self._follow, command, chars, yield_time_ms / 1000)
+        if stop or chars in ("", _CTRL_C):
+            title = f"Check on session {session_id}"
+            return Action("read", title, lambda: command.line, perform, perform_read_only=perform, is_granted=True)
+        if len(chars.encode()) > _MAX_TYPED_BYTES:
+            raise ToolError(f"Type at most {_MAX_TYPED_BYTES:,} bytes at a time.", code="invalid_arguments")
+        # What is typed into a shell is a command, so it takes the same approval as that shell did.
+        perform_read_only = perform if command.sandbox and command.sandbox.read_only else None
+        title = f"Type this into `{command.line}`"
+        return Action(command.kind, title, lambda: chars, perform, perform_read_only=perform_read_only)
+
+    async def _run(self, launch: Launch, timeout: float, background: bool, *, read_only: bool) -> ToolOutput:
+        try:
+            command, run = await in_thread(launch.prepare, self.commands, read_only)
+        except SandboxError as error:
+            raise ToolError(str(error)) from None
+        async with AsyncExitStack() as recording:
+            if not read_only:
+                roots = [folder.root for folder in launch.workspace.folders]
+                await recording.enter_async_context(watching(roots, confined=launch.is_confined))
+            self.commands.start(command, run, with_input=background)
+            try:
+                if background:
+                    await command.wait(min(timeout, _FIRST_OUTPUT_SECONDS), command.output.has_paused, _reporter())
+                else:
+                    await command.wait(timeout, lambda: command.shell_exit_code is not None, _reporter())
+            except asyncio.CancelledError:
+                await in_thread(command.stop)
+                raise
+            is_waited_for = not background and command.shell_exit_code is None
+            timed_out = is_waited_for and command.is_running
+            if timed_out or len(self.commands.running()) >= MAX_RUNNING:
+                await in_thread(command.stop)
+            is_running = command.is_running and not command.is_stopped
+            if is_running:
+                self.commands.keep(command, _record_until_the_end(command, recording.pop_all()))
+        if timed_out:
+            text = await in_thread(command.output.read, _reporter())
+            details = CommandDetails(None, timed_out=True, output=text)
+            message = f"The command was stopped after {timeout:g} s.\n{text}".rstrip()
+            raise ToolError(message, code="timeout", details=details)
+        return await self._outcome(command, is_running)
+
+    async def _follow(self, command: Command, chars: str, seconds: float) -> ToolOutput:
+        if chars:
+            command.output.expect_more()
+            command.type(chars)
+        await command.wait(seconds, lambda: bool(chars) and command.output.has_paused(), _reporter())
+        return await self._outcome(command, command.is_running)
+
+    async def _stop(self, command: Command) -> ToolOutput:
+        await in_thread(command.stop)
+        return await self._outcome(command, is_running=False)
+
+    async def _outcome(self, command: Command, is_running: bool) -> ToolOutput:
+        """The output since the last call, and how the command stands."""
+        text = await in_thread(command.output.read, _reporter())
+        if not is_running:
+            self.commands.forget(command)
+        if isinstance(command.result, Exception):
+            raise ToolError(str(command.result))
+        exit_code = command.shell_exit_code if is_running else _exit_code(command, command.result)
+        details = CommandDetails(exit_code, output=text, command_id=command.id if is_running else None)
+        lines = [text, command.complaints.decode(errors="replace").strip()]
+        if exit_code and command.sandbox:
+            found = await in_thread(partial(hints, command.sandbox, command.line, text, may_ask=self.may_ask))
+            lines += [f"[sandbox: {hint}]" for hint in found]
+        if command.caps.exceeded:
+            lines.append(f"[stopped: the command {command.caps.exceeded}]")
+        elif exit_code is not None:
+            lines.append(f"[exit code {exit_code}]")
+        elif not is_running:
+            lines.append("[stopped]")
+        if is_running:
+            lines.append(f"[Process running with session ID {command.id}]")
+        message = "\n".join(filter(None, lines))
+        if command.caps.exceeded:
+            raise ToolError(message, code="command_failed", details=details)
+        if exit_code:
+            raise ToolError(f"The command failed.\n{message}", code="command_failed", details=details)
+        return ToolOutput.text(message, details)
 
 
-async def _run_sandboxed(
-    workspace: Workspace, survey: Survey, command: list[str], network: bool, options: dict[str, Any]
-) -> ProcessResult:
-    try:
-        with tempfile.TemporaryDirectory(prefix="fabrica-") as scratch:
-            sandbox = await in_thread(partial(sandbox_for, workspace, survey, Path(scratch), network=network))
-            return await sandbox.run_async(command, **options)
-    except SandboxError as error:
-        raise ToolError(str(error)) from None
+async def _record_until_the_end(command: Command, recording: AsyncExitStack) -> None:
+    async with recording:
+        await command.ended()
 
 
-def _in_bash(command: str, processes: int = 0) -> list[str]:
-    """The kernel's limit stops processes that multiply faster than `Caps` looks. It counts threads, so it is wider."""
-    bash = shutil.which("bash", path=os.defpath) or "/bin/sh"
-    limit = f"ulimit -u {max(_MIN_TASKS, 8 * processes)} 2>/dev/null; " if processes else ""
-    return [bash, "-c", f'{limit}exec "$0" -c "$1" 2>&1', bash, command]
+def _exit_code(command: Command, result: ProcessResult | None) -> int | None:
+    """None if we stopped it."""
+    if result is None or command.is_stopped or command.caps.exceeded:
+        return None
+    return result.returncode if result.returncode >= 0 else 128 - result.returncode  # as shells do
 
 
-def _outcome(result: ProcessResult, text: str, timeout: float, caps: Caps) -> str:
-    if result.timed_out:
-        raise ToolError(f"The command was stopped after {timeout:g} s.\n{text}".rstrip(), code="timeout")
-    if caps.exceeded:
-        raise ToolError(f"{text}\n[stopped: the command {caps.exceeded}]".lstrip("\n"), code="command_failed")
-    if result.stderr:  # the command's own goes to stdout, so this is the sandbox's
-        text = f"{text}\n{result.stderr.decode(errors='replace').strip()}".lstrip("\n")
-    exit_code = result.returncode if result.returncode >= 0 else 128 - result.returncode  # as shells do
-    text = f"{text}\n[exit code {exit_code}]".lstrip("\n")
-    if exit_code:
-        raise ToolError(f"The command failed.\n{text}", code="command_failed")
-    return text
+def _reporter() -> Callable[[str], None] | None:
+    context = RunContext.current()
+    return context.report_progress if context else None

@@ -1,5 +1,6 @@
 """What Git needs in the sandbox: its folders, also when they are outside the workspace, and an index that fits."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -9,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fabrica.system.paths import project_folders
+from fabrica.system.paths import is_repository, project_folders
 from fabrica.system.process import run_process, search_path
 from fabrica.system.sandbox.bubblewrap import Sandbox, SandboxError, installation, resolved, sandbox_problem
 from fabrica.tools.files.confinement import GIT, first_line, git_folder_behind
 
 _MAX_OUTPUT_BYTES = 2**28
+_MAX_FIXTURE_BYTES = 2**22
 _SECONDS = 60
 _QUIET = ("-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
 _PRINT_INDEX_SKIPPING = """
@@ -31,7 +33,7 @@ class Repository:
     def around(cls, folder: Path) -> "Repository | None":
         """The repository that holds `folder`. One that spans the home keeps dotfiles, and is not the project's."""
         top = project_folders(folder)[-1]
-        if not os.path.exists(top / GIT) or (top != folder and Path.home().resolve().is_relative_to(top)):
+        if not is_repository(top) or (top != folder and Path.home().resolve().is_relative_to(top)):
             return None
         return cls(top)
 
@@ -75,12 +77,26 @@ class Repository:
             return Sandbox(Path(empty), readable, env=env, private=()).run(command, **options).stdout
         return b""
 
+    def committed(self, files: Sequence[str]) -> dict[str, str]:
+        """Those of `files` that hold just what they do in HEAD, each with the id of that content.
+
+        The content is compared, and not what the index says of it: an earlier command may have written that index.
+        """
+        top = os.path.join(self.top, "")
+        inside = [path for path in files if path.startswith(top) and "\n" not in path]
+        if not inside:
+            return {}
+        names = "".join(f"HEAD:{path.removeprefix(top)}\n" for path in inside)
+        answers = os.fsdecode(self.read("cat-file", "--batch-check=%(objectname)", stdin=os.fsencode(names)))
+        ids = zip(inside, answers.split("\n"), strict=False)
+        return {path: found for path, found in ids if " " not in found and found in content_ids(path)}
+
     def index_for(self, sandbox: Sandbox, visible: Sequence[Path]) -> bytes | None:
         """A copy of the index in which Git skips what the sandbox does not show, if it lists any such file.
 
         Else `git diff` would fail on a hidden file, and print the files of a hidden folder in full, as deleted.
         """
-        skipped = self._tracked_out_of_sight(sandbox.hide, visible)
+        skipped = self._tracked_out_of_sight([*sandbox.hide, *sandbox.stand_ins], visible)
         if not skipped:
             return None
         command = ["/bin/sh", "-c", _PRINT_INDEX_SKIPPING, "sh", str(self.git_folder / "index"), str(self.top)]
@@ -97,3 +113,13 @@ class Repository:
         paths = (top + name for name in os.fsdecode(self.read("ls-files", "-z")).split("\0")[:-1])
         skipped = (path for path in paths if path in closed or path.startswith(folders) or not path.startswith(shown))
         return os.fsencode("".join(f"{path.removeprefix(top)}\0" for path in skipped))
+
+
+def content_ids(path: str) -> set[str]:
+    """The ids that Git may know this file's content by: it has two hashes, and it may have converted the line ends."""
+    with suppress(OSError):
+        if os.path.isfile(path) and not os.path.islink(path) and os.path.getsize(path) <= _MAX_FIXTURE_BYTES:
+            content = Path(path).read_bytes()
+            blobs = [b"blob %d\0%b" % (len(each), each) for each in {content, content.replace(b"\r\n", b"\n")}]
+            return {hashlib.new(name, blob).hexdigest() for name in ("sha1", "sha256") for blob in blobs}
+    return set()

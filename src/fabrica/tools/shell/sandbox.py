@@ -1,29 +1,24 @@
 """The sandbox for a workspace's commands: its folders are writable, and its secrets are out of reach."""
 
 import os
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fabrica.core.errors import ToolError
 from fabrica.system import paths
-from fabrica.system.process import search_path
-from fabrica.system.sandbox.bubblewrap import Sandbox
+from fabrica.system.sandbox.bubblewrap import Sandbox, resolved, sandbox_problem
+from fabrica.system.sandbox.enclosure import Enclosure
+from fabrica.system.sandbox.places import Places, location, passed_variables
+from fabrica.system.sandbox.redaction import without_secrets
 from fabrica.system.secret_paths import private_paths
 from fabrica.tools.files.confinement import GIT, PROTECTED_NAMES, Folder, Workspace, git_folder_behind
-from fabrica.tools.shell.repositories import Repository
+from fabrica.tools.files.hooks import HOOK_NAMES, hook_paths
+from fabrica.tools.shell.repositories import Repository, content_ids
 
 PLAIN_OUTPUT = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "PYTHONUNBUFFERED": "1"}
 _PACKAGE_FOLDERS = ("node_modules", "site-packages")  # their .pem files are public, and needed
-_TOOLCHAINS = (  # where the links and shims on a PATH lead
-    *("~/.local/share/uv/python", "~/.local/share/uv/tools", "~/.local/share/pipx/venvs", "~/.local/pipx/venvs"),
-    *("~/.pyenv", "~/.rustup"),
-)
-_PASSED_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "VIRTUAL_ENV")
-_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NPM_CONFIG_REGISTRY")
-_INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "GOPROXY")
-_TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
+_NPM_SETTINGS = ".npmrc"
 
 
 @dataclass
@@ -50,57 +45,88 @@ class Survey:
         return survey
 
 
-def sandbox_for(workspace: Workspace, survey: Survey, scratch: Path, *, network: bool) -> Sandbox:
-    """`scratch` is a folder for the sandbox's stand-in files. The command gets no access to it."""
+def sandbox_for(
+    workspace: Workspace, survey: Survey, enclosure: Enclosure, *, network: bool, read_only: bool
+) -> Sandbox:
+    """The policy for one command, from the workspace and the machine as they are now."""
     roots = [folder.root for folder in workspace.folders]
     private = private_paths(workspace.settings)
-    env = _environment(network=network)
-    readable = _programs(roots)
-    readable += [Path(env[name]) for name in _TRUST_VARIABLES if os.path.isfile(env.get(name, ""))]
+    places = Places.find(roots, private, workspace.settings)
     for root in roots:
         if repository := Repository.around(root):
-            readable += repository.needs(root)
+            places.files += [path for path in repository.needs(root) if not _is_inside(path, [*roots, *private])]
+    hidden, redacted = _withheld(workspace, survey)
+    env = passed_variables(workspace.settings, network=network) | PLAIN_OUTPUT
+    env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # the workspace is a mount of its own
+    _keep_pnpm_store(places, env)
     sandbox = Sandbox(
         roots[0],
-        read=[path for path in dict.fromkeys(readable) if not _is_inside(path, [*roots, *private])],
+        read=places.files,
         write=roots[1:],
-        protect=_protected(workspace, survey),
-        hide=[path for path in survey.withheld if not os.path.islink(path) or _is_inside(path, roots)],
+        protect=[] if read_only else _protected(workspace, survey),
+        hide=[*hidden, *places.credentials],
+        stand_ins=places.settings | redacted,
         env=env,
         private=private,
+        read_only=read_only,
+        enclosure=enclosure,
+        blank=places.blank,
+        layers=places.installs,
+        caches=places.caches,
     )
-    stand_ins = {}
-    for number, each in enumerate(survey.repositories):
+    indexes = {}
+    for each in () if sandbox_problem() else survey.repositories:  # only bubblewrap can show one file for another
         if index := each.index_for(sandbox, roots):
-            copy = scratch / str(number)
-            copy.write_bytes(index)
-            stand_ins[each.git_folder / "index"] = copy
-    return replace(sandbox, stand_ins=stand_ins, network=network)
+            indexes[each.git_folder / "index"] = index
+    return replace(sandbox, stand_ins={**sandbox.stand_ins, **indexes}, network=network)
+
+
+def _withheld(workspace: Workspace, survey: Survey) -> tuple[list[str], dict[Path, bytes]]:
+    """The workspace's files to hide, and those to show without their secrets."""
+    roots = [folder.root for folder in workspace.folders]
+    closed = [path for path in survey.withheld if not os.path.islink(path) or _is_inside(path, roots)]
+    filters = [folder.secret_files for folder in workspace.folders]
+    by_name = [path for path in closed if not any(each.is_excluded(path) or each.is_login(path) for each in filters)]
+    opened = set(resolved(workspace.settings.sandbox_paths)).intersection(by_name)
+    redacted = {}
+    for path in by_name:
+        if os.path.basename(path) == _NPM_SETTINGS and path not in opened and not os.path.islink(path):
+            redacted[Path(path)] = without_secrets(Path(path))
+    opened |= {*map(str, redacted), *_fixtures(by_name, survey.repositories)}
+    # A link with a secret's name is judged by the file that it leads to, if that is open.
+    return [path for path, real in zip(closed, resolved(closed), strict=True) if real not in opened], redacted
+
+
+def _fixtures(files: Sequence[str], repositories: Sequence[Repository]) -> list[str]:
+    """Those that Git's history shows anyway, and their copies, such as a build makes."""
+    committed: dict[str, str] = {}
+    for repository in repositories:
+        committed |= repository.committed(files)
+    public = set(committed.values())
+    return [path for path in files if path in committed or (public and public & content_ids(path))]
+
+
+def _keep_pnpm_store(places: Places, env: dict[str, str]) -> None:
+    """Left alone, pnpm would take another store, since it cannot link from the home's mount to the workspace's."""
+    store = location("PNPM_HOME") / "store"
+    settings = location("XDG_CONFIG_HOME") / "pnpm/rc"
+    places.settings[settings] = os.fsencode(f"store-dir={store}\n") + places.settings.get(settings, b"")
+    if not settings.with_name("config.yaml").exists():
+        env.setdefault("pnpm_config_store_dir", str(store))  # from pnpm 11 on
 
 
 def _protected(workspace: Workspace, survey: Survey) -> list[Path]:
-    protected = [folder.root / name for folder in workspace.folders for name in PROTECTED_NAMES]
+    protected = []
+    for folder in workspace.folders:
+        protected += [*(folder.root / name for name in PROTECTED_NAMES), *hook_paths(folder.root)]
     for path in survey.protected:
-        if path.is_symlink():  # a link cannot be mounted over, so a command could replace it
+        if path.is_symlink() and path.name not in HOOK_NAMES:  # it cannot be mounted over, so it could be replaced
             name = workspace.main.name_of(path)
             raise ToolError(f"The sandbox cannot protect {name}, because it is a link.", code="denied")
         protected.append(path)
         if behind := git_folder_behind(path):
             protected.append(behind)
     return [*protected, paths.cache_dir()]
-
-
-def _environment(*, network: bool) -> dict[str, str]:
-    names = list(_PASSED_VARIABLES)
-    if network:
-        names += [*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES), *_INDEX_VARIABLES, *_TRUST_VARIABLES]
-    env = {name: os.environ[name] for name in names if name in os.environ}
-    env["PATH"] = search_path()
-    env["HOME"] = "/tmp"
-    env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # the workspace is a mount of its own
-    if os.path.isdir(rustup := os.path.expanduser("~/.rustup")):
-        env["RUSTUP_HOME"] = rustup  # else it is looked for in HOME
-    return env | PLAIN_OUTPUT
 
 
 def _guarded(folder: Folder) -> Iterator[tuple[str, bool]]:
@@ -119,21 +145,12 @@ def _guarded(folder: Folder) -> Iterator[tuple[str, bool]]:
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
             name = f"{prefix}{entry.name}{'/' * (is_folder or (entry.is_symlink() and os.path.isdir(entry)))}"
-            if entry.name.casefold() in PROTECTED_NAMES:
+            if entry.name.casefold() in PROTECTED_NAMES or entry.name in HOOK_NAMES:
                 yield entry.path, False
             if name in folder.secret_files:
                 yield entry.path, True
             elif is_folder and entry.name not in (GIT, *_PACKAGE_FOLDERS):
                 pending.append(name)
-
-
-def _programs(roots: list[Path]) -> list[Path]:
-    """The user's own programs and their libraries. Nothing in the workspace has a say in this."""
-    folders = [Path(each).expanduser() for each in _TOOLCHAINS]
-    for programs in map(Path, (*search_path().split(os.pathsep), os.path.join(sys.base_prefix, "bin"))):
-        if programs.name in ("bin", "sbin") and not any(map(programs.is_relative_to, roots)):
-            folders += [programs, *(programs.with_name(name) for name in ("lib", "lib64", "libexec", "pyvenv.cfg"))]
-    return list(filter(os.path.exists, folders))
 
 
 def _is_inside(path: str | Path, folders: list[Path]) -> bool:

@@ -1,0 +1,88 @@
+"""From an approved command line to the process that runs it."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from fabrica.core.approval import Kind
+from fabrica.system.process import ProcessResult, child_environment, run_process
+from fabrica.system.sandbox.caps import Caps
+from fabrica.system.sandbox.runners import runner
+from fabrica.tools.files.confinement import Workspace
+from fabrica.tools.shell.output import CommandOutput, OutputFolder
+from fabrica.tools.shell.running import Command, Commands
+from fabrica.tools.shell.sandbox import PLAIN_OUTPUT, Survey, sandbox_for
+from fabrica.tools.shell.withheld import withheld_values
+
+_MIN_TASKS = 2**14
+_OUTPUT_IN_SANDBOX = "/tmp/fabrica-output"
+_LINE_VARIABLE = "FABRICA_COMMAND_LINE"  # not an argument, where `pkill -f` would find it and kill the shell around it
+_PREAMBLE = f"line=${_LINE_VARIABLE}; unset {_LINE_VARIABLE}; exec 3>&2 4>&1 2>/dev/null\n"
+# Each script runs the line. If processes remain, as after `server &`, it says "outlived" and stays as long as they do.
+_IN_NAMESPACE = """
+"$0" -c "$line" 2>&1 3>&- 4>&-; code=$?
+for _ in 1 2 3; do kill -0 -1 || exit $code; sleep 0.1; done
+echo "outlived $code" >&3
+while kill -0 -1; do sleep 0.2; done
+exit $code
+"""
+# With no namespace of their own, the processes that remain are known by a pipe that they inherit.
+_ON_THE_HOST = """
+{ "$0" -c "$line" 9>&1 >&4 2>&4 3>&- 4>&-; echo $?; } | {
+    read -r code; read -r -t 1 _
+    if [ $? -gt 128 ]; then echo "outlived $code" >&3; read -r _; fi
+    exit "$code"
+}
+"""
+
+
+@dataclass(frozen=True)
+class Launch:
+    workspace: Workspace
+    line: str
+    kind: Kind
+    network: bool
+
+    @property
+    def is_confined(self) -> bool:
+        return self.kind != "unsandboxed" and not self.workspace.settings.no_sandbox
+
+    def prepare(self, commands: Commands, read_only: bool) -> tuple[Command, Callable[..., ProcessResult]]:
+        """The command, and what runs it given the options of `run_process`."""
+        settings = self.workspace.settings
+        enclosure = commands.enclosure()
+        survey = Survey.of(self.workspace)
+        kept = Path(enclosure.storage("output", ""))
+        is_aliased = bool(not settings.no_sandbox and runner().has_namespaces and not runner().problem())
+        folder = OutputFolder(kept, _OUTPUT_IN_SANDBOX if is_aliased else str(kept))
+        output = CommandOutput(withheld_values(self.workspace, survey, self.line), folder)
+        caps = Caps(settings.command_memory_mb, settings.command_processes)
+        if not self.is_confined:
+            env = child_environment(**PLAIN_OUTPUT, GIT_TERMINAL_PROMPT="0", **{_LINE_VARIABLE: self.line})
+            run = partial(run_process, _in_bash(_ON_THE_HOST), cwd=self.workspace.main.root, env=env)
+            return Command(self.line, self.kind, None, output, caps), run
+        # Through a server that can write, a read-only command could change the workspace.
+        is_cut_off = read_only and any(each.sandbox and not each.sandbox.read_only for each in commands.running())
+        network = self.network and not is_cut_off
+        sandbox = sandbox_for(self.workspace, survey, enclosure, network=network, read_only=read_only)
+        sandbox = replace(
+            sandbox,
+            env={**sandbox.env, _LINE_VARIABLE: self.line},
+            aliases={_OUTPUT_IN_SANDBOX: kept},
+            shares_loopback=not is_cut_off,
+        )
+        script = _process_limit(caps.processes) + _IN_NAMESPACE if runner().has_namespaces else _ON_THE_HOST
+        return Command(self.line, self.kind, sandbox, output, caps), partial(runner().run, sandbox, _in_bash(script))
+
+
+def _in_bash(script: str) -> list[str]:
+    bash = shutil.which("bash", path=os.pathsep.join([os.defpath, "/run/current-system/sw/bin"])) or "/bin/sh"
+    return [bash, "-c", _PREAMBLE + script, bash]
+
+
+def _process_limit(processes: int) -> str:
+    """The kernel's limit stops processes that multiply faster than `Caps` looks. It counts threads, so it is wider."""
+    return f"ulimit -u {max(_MIN_TASKS, 8 * processes)}" if processes else ""
