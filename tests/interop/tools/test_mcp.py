@@ -12,6 +12,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -153,8 +154,9 @@ async def test_a_url_that_leads_to_a_web_page():
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Sign in</p>")
 
     with HTTPServer(("127.0.0.1", 0), Page) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         result = await failure(McpTools({"web": McpServer(url=f"http://127.0.0.1:{server.server_port}/")}))
+        server.shutdown()
     assert result.status == "mcp_failed" and "text/html" in result.error
 
 
@@ -371,3 +373,78 @@ async def test_a_server_inherits_the_proxy_and_the_authorities(monkeypatch):
     seen = dict(line.split("=", 1) for line in Path("seen").read_text().splitlines())
     assert seen.items() >= {**inherited, "NO_PROXY": "its own"}.items()
     assert not seen.keys() & {"no_proxy", "OTHER_KEY"}
+
+
+async def test_a_server_that_opens_only_with_discovery():
+    if version("mcp").startswith("1."):
+        assert "speaks only a newer protocol" in (await failure(unruly("modern"))).error
+    else:
+        [echo] = await results([unruly("modern")], ("mcp__s__echo", {"a": 1}))
+        assert echo.result_text == '["echo", {"a": 1}]'
+
+
+async def test_discovery_over_http_repeats_the_marked_arguments_in_headers():
+    schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+
+    class Modern(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            result = {
+                "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}},
+                "tools/list": {"tools": [{"name": "where", "inputSchema": schema}, None]},
+                "tools/call": {"content": [{"type": "text", "text": str(self.headers["mcp-param-region"])}]},
+            }.get(self.headers["mcp-method"])
+            reply = {"error": {"code": -32022, "message": "Unsupported protocol version"}}
+            if result:
+                reply = {"result": result | {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}}
+            self.wfile.write(b"HTTP/1.0 %d \r\nContent-Type: application/json\r\n\r\n" % (200 if result else 400))
+            self.wfile.write(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Modern) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        toolset = McpTools({"web": McpServer(url=f"http://127.0.0.1:{server.server_port}/")})
+        if version("mcp").startswith("1."):
+            assert "answered HTTP 400" in (await failure(toolset)).error
+        else:
+            [where] = await results([toolset], ("mcp__web__where", {"region": "eu"}))
+            assert where.result_text == "eu"
+        server.shutdown()
+
+
+async def test_what_a_tool_says_of_itself(caplog):
+    def seen_by(*users):
+        return {"name": "-".join(users) or "nobody", "_meta": {"ui": {"visibility": users}}}
+
+    reader = {"name": "reader", "annotations": {"readOnlyHint": True}, "_meta": {"ui": 1}}
+    write_config(s=listing([seen_by("app"), seen_by(), seen_by("model", "app"), reader]))
+    toolset = McpTools(load_mcp_config("mcp.json"))
+    async with toolset.open() as tools:
+        offered = {tool.definition.name: tool.read_only for tool in tools}
+    assert offered == {"mcp__s__model-app": False, "mcp__s__reader": True}
+    assert (toolset.server_of("mcp__s__reader"), toolset.server_of("read_file"), caplog.text) == ("s", None, "")
+
+
+def waiting_for(file):
+    """A server that starts once there is such a file."""
+    script = f'until [ -e {file} ]; do sleep 0.02; done; exec "{sys.executable}" -S "{UNRULY}" plain'
+    return {"command": "sh", "args": ["-c", script], "env": MARK}
+
+
+async def test_a_server_that_exits_or_hangs_does_not_hold_up_the_others(caplog):
+    write_config(
+        slow=waiting_for("go"), gone={"command": "false"}, mute=waiting_for("never"), up=listing([{"name": "t"}])
+    )
+    async with McpTools(load_mcp_config("mcp.json"), patience=0.5).open() as tools:
+        assert [tool.definition.name for tool in tools] == ["mcp__up__t"]
+        Path("go").touch()
+        await in_thread(wait_until, lambda: len(tools) == 10 and "`gone` exited with code 1" in caplog.text)
+        assert (await tools[1].handler({})).as_text() == '["echo", {}]'
+    assert "`slow` has not started yet" in caplog.text and "`mute` has not started yet" in caplog.text
+
+
+@pytest.mark.parametrize("wish", [{"required": True}, {"startup_timeout_sec": 90}])
+async def test_a_slow_server_is_waited_for_if_the_file_says_so(wish):
+    write_config(slow=waiting_for("go") | wish, up=listing([{"name": "t"}]))
+    asyncio.get_running_loop().call_later(1, Path("go").touch)
+    async with McpTools(load_mcp_config("mcp.json"), patience=0).open() as tools:
+        assert len(tools) == 10

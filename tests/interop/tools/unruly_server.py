@@ -24,7 +24,12 @@ print("noise " * 50_000, file=sys.stderr, flush=True)
 for line in sys.stdin:
     request = json.loads(line)
     method, params = request.get("method"), request.get("params") or {}
-    if method == "initialize":
+    if mode == "modern" and "io.modelcontextprotocol/protocolVersion" not in params.get("_meta", {}):
+        versions = {"supported": ["2026-07-28"], "requested": "2025-11-25"}
+        reply = {"error": {"code": -32022, "message": "Unsupported protocol version", "data": versions}}
+    elif method == "server/discover":
+        reply = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
+    elif method == "initialize":
         info = {"name": "unruly", "version": "1"}
         reply = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
     elif method == "tools/list" and sys.argv[2:]:  # a file of tools
@@ -48,6 +53,8 @@ for line in sys.stdin:
     else:
         text = "x" * 2**26 if params["name"] == "flood" else json.dumps([params["name"], params.get("arguments")])
         reply = {"result": {"content": [{"type": "text", "text": text}]}}
+    if mode == "modern" and "result" in reply:
+        reply["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
 if mode == "stubborn":
     time.sleep(600)

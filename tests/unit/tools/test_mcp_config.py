@@ -1,3 +1,4 @@
+import base64
 import json
 import random
 from pathlib import Path
@@ -11,7 +12,8 @@ from fabrica.core.tools import ToolDefinition
 from fabrica.system import extras
 from fabrica.testing import ScriptedModel
 from fabrica.tools import McpServer, McpTools, load_mcp_config
-from fabrica.tools.mcp.toolset import output_of, tool_name
+from fabrica.tools.mcp.results import output_of
+from fabrica.tools.mcp.toolset import tool_name
 
 
 def write(text, encoding="utf-8", path="mcp.json"):
@@ -199,3 +201,31 @@ def test_results_that_are_not_plain_text():
         "[image that a model cannot take: image/svg+xml]\n[resource_link: n file:///a.png]\n[resource: db://1]\nrow\n"
     )
     assert output_of({"content": []}).as_text() == "[no content]"
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "is_added"),
+    [
+        (["Found 2 rows."], {"rows": [1, 2]}, True),
+        (['{"count": 2}'], {"count": 2, "rows": [1, 2]}, True),
+        ([], {"result": []}, True),
+        (['{\n  "b": 2,\n  "a": "\\u00e9"\n}'], {"a": "é", "b": 2}, False),
+        (["Found one.", '{"a": 1}'], {"a": 1}, False),
+        (["12"], {"result": 12}, False),
+        (["12"], {"content": "12"}, False),
+        (['{"a": 1}', '{"a": 2}'], {"result": [{"a": 1}, {"a": 2}]}, False),
+    ],
+)
+def test_structured_content_reaches_the_model_once(texts, data, is_added):
+    output = output_of({"content": [{"type": "text", "text": text} for text in texts], "structuredContent": data})
+    assert output.as_text().endswith(json.dumps(data)) or not is_added
+    assert len(output.parts) == len(texts) + is_added
+
+
+def test_a_pdf_and_encoded_text_are_passed_on():
+    def resource(data, uri, kind):
+        return {"type": "resource", "resource": {"uri": uri, "mimeType": kind, "blob": base64.b64encode(data).decode()}}
+
+    blocks = [resource(b"%PDF-1.4", "file:///Q1%20report.pdf", None), resource(b"a,b", "db://1", "text/csv")]
+    pdf, text = output_of({"content": blocks}).parts
+    assert (pdf.type, pdf.filename, text.text) == ("file", "Q1 report.pdf", "[resource: db://1 text/csv]\na,b")

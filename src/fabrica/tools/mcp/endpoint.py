@@ -55,6 +55,11 @@ class Endpoint:
     def refused_the_transport(self) -> bool:
         return self._status in _WRONG_TRANSPORT
 
+    @property
+    def refused_any_request(self) -> bool:
+        """Whether the last refusal was about the sign-in, the address or the server's health, and not the message."""
+        return self._status is not None and self._status not in (400, 404)
+
     def switch_transport(self) -> None:
         self._is_sse = not self._is_sse
         self.forgot_the_session = False

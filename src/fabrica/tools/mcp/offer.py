@@ -20,6 +20,7 @@ class OfferedTool:
     name: str  # the server's own
     definition: ToolDefinition
     schema: ToolSchema
+    read_only: bool
 
 
 @dataclass
@@ -40,8 +41,10 @@ def offer_of(name: str, server: McpServer, listed: Iterable[Any]) -> Offer:
             offer.problems[f"#{number}"] = "it has no name"
         elif not _is_enabled(tool["name"], server):
             offer.switched_off.add(tool["name"])
-        elif isinstance(tool.get("execution"), dict) and tool["execution"].get("taskSupport") == "required":
+        elif _field(tool, "execution", "taskSupport") == "required":
             offer.left_out[tool["name"]] = "it runs only as a background task"
+        elif isinstance(users := _field(tool, "_meta", "ui", "visibility"), list) and "model" not in users:
+            offer.left_out[tool["name"]] = "it is for the server's own app, and not for a model"
         else:
             try:
                 offer.tools[tool["name"]] = _offered(name, tool)
@@ -71,4 +74,10 @@ def _offered(server: str, tool: dict[str, Any]) -> OfferedTool:
     texts = (tool.get("description"), tool.get("title"))
     description = next((text for text in texts if text and isinstance(text, str)), "")
     definition = ToolDefinition(tool_name(server, tool["name"]), description, schema.offered)
-    return OfferedTool(tool["name"], definition, schema)
+    return OfferedTool(tool["name"], definition, schema, _field(tool, "annotations", "readOnlyHint") is True)
+
+
+def _field(value: object, *keys: str) -> object:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -15,11 +15,13 @@ from fabrica.core.text import clip
 from fabrica.core.validation import problems_in
 from fabrica.core.version import __version__
 from fabrica.tools.mcp.endpoint import Endpoint
+from fabrica.tools.mcp.http import IS_SDK_1
 from fabrica.tools.mcp.server import McpServer
 from fabrica.tools.mcp.stdio import ServerProcess
 
 MAX_TOOLS = 10_000
 _CLOSE_SECONDS = 4.0
+_UNSUPPORTED_VERSION = -32022
 
 
 class Session:
@@ -135,7 +137,7 @@ class Session:
                 ClientSession(relayed, outgoing, client_info=client, message_handler=on_message) as session,
             ):
                 try:
-                    if (await session.initialize()).capabilities.tools is not None:
+                    if (await self._capabilities(session)).tools is not None:
                         await self._list_tools(session)
                 except Exception as error:
                     reason = await self._explained(error)  # now, before closing ends the process
@@ -148,6 +150,25 @@ class Session:
             if self._aborted_by:
                 reason = await self._explained(self._aborted_by)
         return reason or "is closed"
+
+    async def _capabilities(self, session: ClientSession) -> types.ServerCapabilities:
+        """Open the session with `initialize`, or else with the `server/discover` that replaced it in 2026-07-28.
+
+        The older way comes first, since some servers exit or stay silent if anything else does.
+        """
+        try:
+            return (await session.initialize()).capabilities
+        except Exception as refusal:
+            code = getattr(getattr(refusal, "error", None), "code", None)
+            if code is None or (isinstance(self._peer, Endpoint) and self._peer.refused_any_request):
+                raise
+            if not IS_SDK_1:
+                with suppress(Exception):  # the first refusal says more
+                    return (await session.discover()).capabilities
+            elif code == _UNSUPPORTED_VERSION:
+                reason = "speaks only a newer protocol. Upgrade the SDK: pip install 'mcp>=2,<3'"
+                raise FabricaError(reason, code="mcp_failed") from None
+            raise
 
     async def _list_tools(self, session: ClientSession) -> None:
         page = _plain(await session.list_tools())
@@ -182,7 +203,7 @@ class Session:
         result = getattr(getattr(message, "root", message), "result", None)  # SDK 1.x wraps its messages
         if isinstance(result, dict) and isinstance(result.get("tools"), list):
             self.tools += result["tools"]
-            result["tools"] = []
+            result["tools"] = [_bare(tool) for tool in result["tools"] if _has_header_arguments(tool)]
 
     async def _explained(self, error: BaseException) -> str:
         """It never holds the URL, which may hold a key."""
@@ -202,6 +223,16 @@ class Session:
     def _saying(self, what: str) -> str:
         end = "" if "\n" in what or what.endswith(".") else "."
         return f"The MCP server `{self._name}` {what}{end}"
+
+
+def _has_header_arguments(tool: Any) -> bool:
+    """Whether some of its arguments must be repeated in HTTP headers, which the SDK does for the tools that it sees."""
+    schema = tool.get("inputSchema") if isinstance(tool, dict) and isinstance(tool.get("name"), str) else None
+    return isinstance(schema, dict) and isinstance(schema.get("properties"), dict) and "x-mcp-header" in repr(schema)
+
+
+def _bare(tool: dict[str, Any]) -> dict[str, Any]:
+    return {"name": tool["name"], "inputSchema": {"type": "object", "properties": tool["inputSchema"]["properties"]}}
 
 
 def _check_encodable(arguments: Mapping[str, Any]) -> None:

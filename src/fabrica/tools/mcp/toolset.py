@@ -1,10 +1,11 @@
 """The tools of MCP servers, as an agent's tools."""
 
 import asyncio
-import binascii
 import logging
+import time
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,18 @@ from fabrica.core.threads import in_thread
 from fabrica.core.tools import RegisteredTool, ToolOutput
 from fabrica.system.extras import require_extra
 from fabrica.tools.mcp.offer import OfferedTool, offer_of, tool_name
+from fabrica.tools.mcp.results import output_of
 from fabrica.tools.mcp.server import McpServer
 
 if TYPE_CHECKING:
     from fabrica.tools.mcp.connection import Connection
 
-__all__ = ["McpTools", "connected", "output_of", "tool_name"]
+__all__ = ["McpTools", "connected", "tool_name"]
+
+_LATE = (
+    "The MCP server `{}` has not started yet, so work begins without its tools. "
+    "To wait for it, give it `required: true` or a `startup_timeout_sec`."
+)
 
 
 class McpTools(Toolset):
@@ -31,10 +38,16 @@ class McpTools(Toolset):
         servers: The servers, by name.
         only: What to offer: a server's name for all of its tools, or a (server, tool) pair. Only those servers are
             started, and each of them must start.
+        patience: Once a server is up, go on without any other that is not `required`, has no `startup_timeout` of its
+            own, and has taken this many seconds. By default each is waited for.
     """
 
     def __init__(
-        self, servers: Mapping[str, McpServer], *, only: Collection[str | tuple[str, str]] | None = None
+        self,
+        servers: Mapping[str, McpServer],
+        *,
+        only: Collection[str | tuple[str, str]] | None = None,
+        patience: float | None = None,
     ) -> None:
         if not isinstance(servers, Mapping) or not all(isinstance(each, McpServer) for each in servers.values()):
             raise InputError('McpTools takes servers by name, such as {"files": McpServer(command="...")}.')
@@ -48,32 +61,68 @@ class McpTools(Toolset):
             raise InputError(f"Unknown MCP server `{min(unknown)}`. The servers are: {', '.join(servers) or 'none'}.")
         self._servers = {name: server for name, server in servers.items() if name in wanted}
         self._optional = {name for name, server in servers.items() if only is None and not server.required}
+        self._patience = patience
+        self._origins: dict[str, str] = {}
         self._warnings: set[str] = set()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[RegisteredTool]]:
-        """Start the servers and give their tools. Leaving the block stops them. An agent does this for each run."""
-        async with connected(self._servers) as connections:
-            yield [tool for connection in await self._started(connections) for tool in self._tools_of(connection)]
+        """Start the servers and give their tools. Leaving the block stops them. An agent does this for each run.
 
-    async def _started(self, connections: Sequence["Connection"]) -> list["Connection"]:
-        started = []
-        failures = []
-        for connection in connections:
+        The tools of a server that was not waited for are added to the sequence when it has started.
+        """
+        async with connected(self._servers) as connections:
+            starts = {asyncio.create_task(connection.started()): connection for connection in connections}
             try:
-                await connection.started()
-            except ConfigurationError as error:
-                if connection.name not in self._optional:
-                    raise
-                failures.append(str(error))
-            else:
-                started.append(connection)
-                self._optional.discard(connection.name)  # or later rows of a batch would succeed without its tools
-        if failures and not started:
-            raise ConfigurationError("\n".join(failures), code="mcp_failed")
-        for failure in failures:
-            self._warn(f"Skipping a server. {failure}")
-        return started
+                await self._wait(starts)
+                tools: list[RegisteredTool] = []
+                for start, connection in starts.items():
+                    if start.done():
+                        self._add_tools(tools, connection, start)
+                    else:
+                        self._warn(_LATE.format(connection.name))
+                        start.add_done_callback(partial(self._add_tools, tools, connection))
+                yield tools
+            finally:
+                for start in starts:
+                    start.cancel()
+                await asyncio.gather(*starts, return_exceptions=True)
+
+    def server_of(self, tool: str) -> str | None:
+        """The server that gave the tool which a model calls by this name, if one did."""
+        return self._origins.get(tool)
+
+    async def _wait(self, starts: Mapping[asyncio.Task[None], "Connection"]) -> None:
+        """Return when the run can begin. Raise if a required server fails, or if all do."""
+        began = time.monotonic()
+        waiting = set(starts)
+        is_one_up = False
+        while waiting:
+            timeout = None
+            if is_one_up and self._patience is not None and all(self._may_be_late(starts[each]) for each in waiting):
+                timeout = max(0, began + self._patience - time.monotonic())
+            ended, waiting = await asyncio.wait(waiting, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            if not ended:
+                return
+            for start in ended:
+                if starts[start].name not in self._optional:
+                    start.result()
+                is_one_up |= start.exception() is None
+        if starts and not is_one_up:
+            raise ConfigurationError("\n".join(str(start.exception()) for start in starts), code="mcp_failed")
+
+    def _may_be_late(self, connection: "Connection") -> bool:
+        has_own_timeout = self._servers[connection.name].startup_timeout != McpServer.startup_timeout
+        return connection.name in self._optional and not has_own_timeout
+
+    def _add_tools(self, tools: list[RegisteredTool], connection: "Connection", start: asyncio.Task[None]) -> None:
+        if start.cancelled():
+            return
+        if error := start.exception():
+            self._warn(f"Skipping a server. {error}")
+        else:
+            self._optional.discard(connection.name)  # or later rows of a batch would succeed without its tools
+            tools += self._tools_of(connection)
 
     def _tools_of(self, connection: "Connection") -> list[RegisteredTool]:
         server = connection.name
@@ -91,6 +140,7 @@ class McpTools(Toolset):
             named = set(offer.tools)
             for tool, reason in offer.problems.items():
                 self._warn(f"Skipping the tool `{tool}` of the MCP server `{server}`: {reason}.")
+        self._origins |= {tool.definition.name: server for tool in offer.tools.values()}
         return [_registered(connection, tool) for tool in offer.tools.values() if tool.name in named]
 
     def _warn(self, message: str) -> None:
@@ -120,26 +170,4 @@ def _registered(connection: "Connection", tool: OfferedTool) -> RegisteredTool:
             raise ToolError(output.as_text())
         return output
 
-    return RegisteredTool(tool.definition, handler)
-
-
-def output_of(result: Mapping[str, Any]) -> ToolOutput:
-    blocks = result.get("content") or []
-    outputs = [_block_output(block) for block in blocks]
-    # A server should repeat its structured content as text, and most do.
-    if result.get("structuredContent") is not None and not any(block["type"] == "text" for block in blocks):
-        outputs.append(ToolOutput.json(result["structuredContent"]))
-    return ToolOutput.compose(outputs or [ToolOutput.text("[no content]")])
-
-
-def _block_output(block: Mapping[str, Any]) -> ToolOutput:
-    """No URI is ever opened: it is the server's word, and may name one of the user's files."""
-    content = block.get("resource") or block
-    label = " ".join(str(content[key]) for key in ("name", "uri", "mimeType", "description") if content.get(key))
-    if content.get("text") is not None:
-        return ToolOutput.text(f"[resource: {label}]\n{content['text']}" if label else content["text"])
-    if encoded := content.get("data") or content.get("blob"):
-        with suppress(ValueError):
-            return ToolOutput.image(binascii.a2b_base64(encoded))
-        return ToolOutput.text(f"[{block['type']} that a model cannot take: {label}]")
-    return ToolOutput.text(f"[{block['type']}: {label}]")
+    return RegisteredTool(tool.definition, handler, read_only=tool.read_only)
