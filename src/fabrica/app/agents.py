@@ -8,13 +8,14 @@ from fabrica.agent.facade import Agent, Tool
 from fabrica.agent.toolsets import Access, build_tools
 from fabrica.app.spec import CODING_SETS, AgentSpec
 from fabrica.core.errors import ConfigurationError
-from fabrica.core.ports import Model, Toolset
+from fabrica.core.ports import Model
 from fabrica.models.providers import load_model
 from fabrica.system.settings import Settings
 
 if TYPE_CHECKING:
     from fabrica.coding.tools import AskUser
     from fabrica.sessions import Session
+    from fabrica.tools.mcp.toolset import McpTools
     from fabrica.tools.permissions import Permissions
     from fabrica.tools.shell.running import Commands
 
@@ -82,7 +83,8 @@ def session_for(name: str, spec: AgentSpec, settings: Settings) -> "Session":
     return Session(name, options={"agent": spec.to_dict(), "settings": chosen})
 
 
-def mcp_toolset(spec: AgentSpec) -> Toolset | None:
+def mcp_toolset(spec: AgentSpec, patience: float | None = None) -> "McpTools | None":
+    """`patience` is how many seconds one slow server may hold up the others."""
     if not spec.mcp_config:
         return None
     from fabrica.tools.mcp.config import read_config
@@ -95,7 +97,7 @@ def mcp_toolset(spec: AgentSpec) -> Toolset | None:
         return McpTools(config.named(sorted(names)), only=only)
     if config.problems and not config.servers:  # the run would spend quota without any of the tools that it is for
         raise ConfigurationError("\n".join(map(config.refusal, config.problems)))
-    return McpTools(config.usable())
+    return McpTools(config.usable(), patience=patience)
 
 
 def _tools(spec: AgentSpec, settings: Settings, ask: "Permissions | None", commands: "Commands | None") -> list[Tool]:

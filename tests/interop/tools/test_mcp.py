@@ -387,6 +387,9 @@ async def test_discovery_over_http_repeats_the_marked_arguments_in_headers():
     schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
 
     class Modern(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(405)
+
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
             result = {
