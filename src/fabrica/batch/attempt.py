@@ -30,6 +30,8 @@ async def attempt(answer: Answerer, prompt: Prompt, limiter: Limiter, cache_key:
             pauses = limiter.pauses
             started = time.monotonic()
             outcome = await _outcome(answer, prompt)
+            if outcome.status == "timeout" and limiter.outage.is_announced:  # the user will wait no longer
+                outcome = Outcome("outage", error=str(limiter.outage.give_up()))
             if outcome.status != "timeout" or limiter.pauses == pauses:  # a pause that ran out the clock is no failure
                 seconds = round(time.monotonic() - started, 3)
                 return replace(outcome, usage_by_model=context.usage_by_model, seconds=seconds)

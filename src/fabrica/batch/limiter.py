@@ -7,10 +7,12 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+from fabrica.batch.outage import Outage
 from fabrica.core.errors import ModelError, QuotaError
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, ModelWrapper, Retry
 from fabrica.core.usage import Quota
 from fabrica.models.failures import reset_time
+from fabrica.models.retry import is_outage
 
 _ANNOUNCED_SECONDS = 10.0  # a rate limit's pause is worth a message from this length on
 _SAME_PAUSE_SECONDS = 5.0
@@ -21,7 +23,8 @@ class Limiter:
     def __init__(self, ceiling: int) -> None:
         self.ceiling = ceiling
         self.quota: Quota | None = None  # the latest report
-        self.pauses = 0  # announced so far
+        self.outage = Outage()
+        self._announcements = 0
         self._width = float(ceiling)
         self._narrowings = 0
         self._shut_until = self._announced_until = 0.0
@@ -33,7 +36,14 @@ class Limiter:
         return int(self._width)
 
     @property
+    def pauses(self) -> int:
+        """How many have been announced so far."""
+        return self._announcements + self.outage.announcements
+
+    @property
     def paused_until(self) -> float | None:
+        if self.outage.is_announced:
+            return self.outage.next_probe
         return self._announced_until if self._announced_until > time.time() else None
 
     def guard(self, model: Model) -> Model:
@@ -44,26 +54,32 @@ class Limiter:
             await asyncio.sleep(min(left, 30))
 
     async def stream(self, model: Model, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        turn = object()  # its place in the line during an outage
         for attempt in range(1, _EXTRA_ROUNDS + 2):
             ticket: int | None = await self._enter(first=attempt > 1)
             try:
                 await self.wait_until_open()
+                await self.outage.wait_for_turn(turn)
                 async with aclosing(model.stream(request)) as events:
                     async for event in events:
-                        if isinstance(event, Quota):
-                            self.quota = event
-                        elif isinstance(event, ModelResponse):
-                            self._widen()
-                        elif isinstance(event, Retry) and isinstance(event.error, QuotaError):
-                            self._shut(event.delay, event.error)
-                        elif isinstance(event, Retry) and event.error.code == "rate_limited":
+                        if not isinstance(event, Retry):
+                            self._observe(event)
+                            yield event
+                            continue
+                        self._observe_retry(turn, event)
+                        if event.error.code == "rate_limited":
                             self._narrow(ticket, event.error)
                             ticket = None  # the retry needs a place in the narrower gate
                             self._leave()
                             ticket = await self._enter(first=True)
                         yield event
+                        await self.outage.wait_for_turn(turn)
                 return
             except ModelError as error:
+                if is_outage(error):
+                    self.outage.failed(turn, error)
+                if is_outage(error) and self.outage.is_on:
+                    raise self.outage.give_up() from None
                 if error.code != "rate_limited":
                     raise
                 self._narrow(ticket, error)
@@ -71,9 +87,24 @@ class Limiter:
                     raise
                 retry = Retry(attempt, error.retry_after or 0.0, error)
             finally:
+                self.outage.leave(turn)
                 if ticket is not None:
                     self._leave()
             yield retry
+
+    def _observe(self, event: ModelEvent) -> None:
+        if isinstance(event, Quota):
+            self.quota = event
+        elif isinstance(event, ModelResponse):
+            self.outage.answered()
+            self._widen()
+
+    def _observe_retry(self, turn: object, retry: Retry) -> None:
+        if isinstance(retry.error, QuotaError):
+            self._shut(retry.delay, retry.error)
+        elif is_outage(retry.error):
+            self.outage.failed(turn, retry.error, retry.delay)
+        self.outage.leave(turn)
 
     async def _enter(self, *, first: bool) -> int:
         """Take a place. The ticket says how often the gate had narrowed by then."""
@@ -113,7 +144,7 @@ class Limiter:
         self._shut_until = max(self._shut_until, until)
         if isinstance(cause, QuotaError) or seconds >= _ANNOUNCED_SECONDS:
             if not self.paused_until or until > self._announced_until + _SAME_PAUSE_SECONDS:
-                self.pauses += 1
+                self._announcements += 1
                 when = "then" if isinstance(cause, QuotaError) and cause.resets_at else reset_time(until)
                 logging.getLogger("fabrica").warning("%s The batch is paused, and goes on %s.", cause, when)
             self._announced_until = max(self._announced_until, until)

@@ -21,7 +21,7 @@ _STOPS = {
     *("quota_exhausted", "quota_reserve", "insufficient_quota", "usage_not_included"),  # the plan
     *("authentication_failed", "not_logged_in", "broken_login", "region_refused", "consent_required"),  # the login
     *("model_unavailable", "invalid_model", "download_failed"),  # the model
-    *("network_blocked", "tls_error", "too_many_open_files"),  # the machine
+    *("network_blocked", "tls_error", "too_many_open_files", "outage"),  # the machine and the network
     *("configuration_error", "missing_extra", "worker_refused"),  # the set-up
 }
 
