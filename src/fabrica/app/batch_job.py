@@ -10,6 +10,8 @@ from fabrica.agent.facade import Agent
 from fabrica.app.agents import AgentSpec, build_agent, mcp_toolset
 from fabrica.batch.attempt import Answerer, Prompt
 from fabrica.batch.batch import Executor
+from fabrica.batch.evaluation.grading import JUDGE_SCHEMA, judge_instructions
+from fabrica.batch.evaluation.run import Candidate, split_effort
 from fabrica.batch.identity import Identity
 from fabrica.batch.local import Abandonment, LocalExecutor
 from fabrica.batch.shared_tools import SharedToolset
@@ -68,6 +70,23 @@ class BatchJob:
     def answerer(self) -> Answerer:
         self._check_quota_options()
         return self._fabric_answerer() if self.fabric_agents else self._agent().run
+
+    def candidate(self, name: str) -> Candidate:
+        """The same agent on the model `name`, which may end in an effort."""
+        model, effort = split_effort(name)
+        if not model.strip():
+            raise InputError("A model needs a name. See `fabrica models`.")
+        settings = replace(self.settings, model=model, reasoning_effort=effort or self.settings.reasoning_effort)
+        job = replace(self, settings=settings)
+        return Candidate(name, job.answerer(), job.identity())
+
+    def judge(self, criterion: str, name: str) -> Candidate:
+        """An agent with no tools that grades answers, and leaves as much quota as this one."""
+        quota = {"quota_reserve": self.spec.quota_reserve, "wait_for_quota": self.spec.wait_for_quota}
+        spec = AgentSpec.from_dict(
+            {"instructions": judge_instructions(criterion), "output_schema": JUDGE_SCHEMA, **quota}
+        )
+        return BatchJob(spec, self.settings).candidate(name)
 
     def executor(self, temporal: Temporal | None, concurrency: int, *, detach: bool, cancel: bool) -> Executor:
         """Where the rows run: in this process, or on `temporal`."""

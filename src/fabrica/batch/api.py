@@ -22,20 +22,25 @@ from fabrica.system.settings import load_settings
 _RUN_OPTIONS = {field.name for field in fields(RunOptions)}
 
 
-class BatchOptions(TypedDict, total=False):
-    """The keyword arguments of `run_batch`, which describes each."""
+class InputOptions(TypedDict, total=False):
+    """The keyword arguments that say how to read the rows."""
 
     prompt: str | None
-    concurrency: int
-    restart: bool
-    keep_finished: bool
-    on_progress: OnProgress | None
-    limit: int | None
     skip_empty: bool
     sheet: str | None
     encoding: str | None
     attach: str | Sequence[str]
     workspace: str | os.PathLike[str]
+
+
+class BatchOptions(InputOptions, total=False):
+    """The keyword arguments of `run_batch`, which describes each."""
+
+    concurrency: int
+    restart: bool
+    keep_finished: bool
+    on_progress: OnProgress | None
+    limit: int | None
     sample: int | None
     seed: int
     reuse_equal: bool
@@ -100,17 +105,18 @@ async def run_batch(
         identity = Identity(described, unrecorded=described.keys() - {"instructions"}, output_type=agent.output_type)
     else:
         raise InputError(f"The first argument is an Agent or a Temporal, not {type(agent).__name__}.")
-    return await execute(executor, _rows(rows, options), output, identity, plan, options.get("on_progress"))
+    source = rows_of(rows, options, options.get("limit"))
+    return await execute(executor, source, output, identity, plan, options.get("on_progress"))
 
 
-def _rows(source: Source, options: BatchOptions) -> Rows:
+def rows_of(source: Source, options: InputOptions, limit: int | None = None) -> Rows:
     attach = options.get("attach") or ()
     return Rows(
         source,
         Template(options.get("prompt"), [attach] if isinstance(attach, str) else attach),
         sheet=options.get("sheet"),
         encoding=options.get("encoding"),
-        limit=options.get("limit"),
+        limit=limit,
         skip_empty=options.get("skip_empty", False),
         attachments=Attachments(options.get("workspace", "."), load_settings()) if attach else None,
     )

@@ -254,6 +254,12 @@ class Checkpoint:
         self._run("INSERT INTO retried SELECT key FROM results WHERE NOT succeeded")
         self._run("DELETE FROM results WHERE NOT succeeded" if failures_only else "DELETE FROM results")
 
+    def forget_unpaid_failures(self) -> None:
+        """Keep the failures that a model was paid for. Asking until it succeeds would flatter it."""
+        unpaid = "NOT succeeded AND NOT json_extract(fields, '$.usage.requests')"
+        self._run(f"INSERT INTO retried SELECT key FROM results WHERE {unpaid}")
+        self._run(f"DELETE FROM results WHERE {unpaid}")
+
     def pending(self) -> Iterator[Pending]:
         """The rows to run, in order. A query for each, so that none is open while results are saved."""
         query = f"""SELECT position, key, line, prompt, attachments, id FROM {_JOINED}

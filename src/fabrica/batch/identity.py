@@ -26,6 +26,10 @@ class Identity:
         properties = schema.get("properties")
         return list(properties) if isinstance(properties, Mapping) else []
 
+    @property
+    def digest(self) -> str:
+        return digest("", one_line(sorted(self._digests().items())))
+
     def record(self, checkpoint: Checkpoint) -> None:
         checkpoint.set_fact(_DIGESTS, self._digests())
         checkpoint.set_fact(_IS_WHOLE, True)

@@ -19,6 +19,7 @@ COMMANDS = {
         "code": ("code", "Work on the project in this folder with a coding agent."),
         "sessions": ("sessions", "List, show, export, delete and resume saved sessions."),
         "batch": ("batch.command", "Run one agent over every row of a file."),
+        "eval": ("batch.evaluate", "Find the cheapest model that is good enough for a batch."),
         "worker": ("batch.worker", "Serve batches from a Temporal server."),
     },
     "Changes": {

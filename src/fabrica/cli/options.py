@@ -52,12 +52,14 @@ quota_options = stack(
 )
 
 
-model_flags = stack(
+provider_flags = stack(
     click.option("--provider", type=click.Choice(PROVIDERS), help="Where the model runs.  [default: codex]"),
-    click.option("--model", "-m", metavar="NAME", help="The model. See `fabrica models`."),
     click.option("--reasoning-effort", type=click.Choice(EFFORTS), help="How hard the model thinks."),
     click.option("--verbosity", type=click.Choice(VERBOSITIES), help="How much the model writes."),
     click.option("--base-url", metavar="URL", help="The endpoint, for the providers responses and chat."),
+)
+model_flags = stack(
+    click.option("--model", "-m", metavar="NAME", help="The model. See `fabrica models`."), provider_flags
 )
 
 

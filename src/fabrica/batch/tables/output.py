@@ -1,6 +1,7 @@
 """The file of results, in the format that its name calls for. It is replaced whole."""
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from fabrica.batch.tables import spreadsheet
+from fabrica.batch.tables.cells import as_cell
 from fabrica.batch.tables.results import Results, ResultTable
 from fabrica.core import threads
 from fabrica.core.errors import InputError
@@ -70,7 +72,7 @@ class Output:
             remember([old, new] if old else [new])
 
     def write_table(self, header: Sequence[str], rows: Sequence[Sequence[object]], inputs: int = 0) -> None:
-        """Write any table to an output that `is_table`. Its first `inputs` columns repeat an input's cells."""
+        """Write any table. Its first `inputs` columns repeat an input's cells."""
         with protecting(self.path), replacing(self.path) as file:
             self._fill(file, self._encode_table(header, rows, inputs))
 
@@ -107,8 +109,11 @@ class Output:
         elif self._suffix == ".xlsx":
             with _scratch_folder(self._parts):
                 yield from spreadsheet.xlsx_chunks(header, rows, inputs, self._parts)
-        else:
+        elif self.is_table:
             yield from spreadsheet.csv_chunks(header, rows, "\t" if self._suffix == ".tsv" else ",")
+        else:
+            for row in rows:
+                yield f"{json.dumps(dict(zip(header, row, strict=True)), default=as_cell)}\n".encode()
 
     def _check(self, input_path: str | None) -> None:
         name = self.name

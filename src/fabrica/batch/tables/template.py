@@ -38,6 +38,10 @@ class Row:
     digest: str = ""  # of the attachments' content
     is_skipped: bool = False
 
+    def cell(self, name: str) -> object:
+        """The value in the column that `{name}` would find, or None."""
+        return _cell(_by_key(self.cells), name)
+
 
 class Template:
     """`--prompt` and `--attach`. Without a text, a row's `prompt` column is its prompt."""
@@ -68,9 +72,7 @@ class Template:
     def row(self, line: int, record: Iterable[tuple[object, object]], *, skip_empty: bool = False) -> Row:
         """`record` is pairs of column and value. An error does not say where it is: the caller knows that."""
         pairs = list(record)
-        cells: dict[str, list[tuple[str, object]]] = {}
-        for column, value in pairs:
-            cells.setdefault(column_key(str(column)), []).append((str(column), value))
+        cells = _by_key(pairs)
         id = as_id(_cell(cells, "id"))
         if len(str(id)) > _MAX_ID_CHARS:
             raise InputError(f"`id` is over {_MAX_ID_CHARS:,} characters. Shorten it.")
@@ -169,6 +171,13 @@ class InputsTemplate(Template):
 def column_key(name: str) -> str:
     """Spellings that people take for the same column: `First Name`, `first_name`, ` FIRST-NAME `."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" \ufeff\u200b")
+
+
+def _by_key(pairs: Iterable[tuple[object, object]]) -> _Cells:
+    cells: dict[str, list[tuple[str, object]]] = {}
+    for column, value in pairs:
+        cells.setdefault(column_key(str(column)), []).append((str(column), value))
+    return cells
 
 
 def _cell(cells: _Cells, name: str) -> object:

@@ -25,7 +25,7 @@ from fabrica.cli.batch.options import (
     share_mcp_option,
     temporal_options,
 )
-from fabrica.cli.batch.progress import cost, duration, showing_progress
+from fabrica.cli.batch.progress import cost, duration, projected_cost, showing_progress
 from fabrica.cli.options import given_flags, json_option, model_options
 from fabrica.cli.output import fail, note, print_json, report_usage, say
 from fabrica.core.text import clip
@@ -161,8 +161,7 @@ def _summarise(report: BatchReport, output: str, *, as_json: bool) -> None:
     if report.total_credits and report.total_credits != report.usage.credits:
         note(f"The job has used {credits_text(report.total_credits)} over all its runs.")
     if rest := report.projection:
-        amount = f"{rest.tokens:,} tokens" if rest.credits is None else credits_text(rest.credits)
-        note(f"Projection for the other {rest.rows:,}: about {amount}, in {duration(rest.seconds)}.")
+        note(f"Projection for the other {rest.rows:,}: about {projected_cost(rest)}, in {duration(rest.seconds)}.")
     report_usage(report.usage_by_model)
 
 

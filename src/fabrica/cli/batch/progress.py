@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fabrica.app.wording import credits_text
+from fabrica.batch.projection import Projection
 from fabrica.batch.report import BatchReport
 from fabrica.cli.output import note
 from fabrica.core.usage import Usage
@@ -55,6 +56,10 @@ def showing_progress() -> Iterator[Callable[[BatchReport], None]]:
 def cost(usage: Usage) -> str:
     tokens = f"{usage.total_tokens:,} tokens"
     return tokens if usage.credits is None else f"{tokens} (about {credits_text(usage.credits)})"
+
+
+def projected_cost(projection: Projection) -> str:
+    return f"{projection.tokens:,} tokens" if projection.credits is None else credits_text(projection.credits)
 
 
 def duration(seconds: float) -> str:
