@@ -9,6 +9,15 @@ from pathlib import Path
 from tests.support import program, wait_until
 
 
+def last_lines(shown):
+    return [line for line in shown.splitlines() if line][-3:]
+
+
+def is_idle(shown):
+    lines = last_lines(shown)
+    return lines[-2:-1] == ["›"] and "·" in lines[-1] and "Esc stops" not in "".join(lines)
+
+
 class Terminal:
     """Runs `command`, then prints its exit status and stays open."""
 
@@ -46,8 +55,16 @@ class Terminal:
         return self._wait(lambda shown: text in shown)
 
     def wait_for_prompt(self):
-        """An empty prompt, with only the status line below it."""
-        return self._wait(lambda shown: [line for line in shown.splitlines() if line][-2:-1] == ["›"] and "·" in shown)
+        """An empty prompt with only the status line below it, and no turn at work above it."""
+        return self._wait(is_idle)
+
+    def answer(self, question, typed):
+        """Wait until `question` has the keyboard, and answer it."""
+        self._wait(lambda shown: "Enter answers" in shown and last_lines(shown)[-2].endswith(question))
+        before = self.text().count(question)
+        self.type(typed)
+        self.press("Enter")
+        self._wait(lambda shown: "Enter answers" not in shown or shown.count(question) > before)
 
     def say(self, text, until):
         self.wait_for_prompt()

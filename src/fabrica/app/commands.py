@@ -3,6 +3,7 @@
 To add one, write an async generator of updates, and give it a row in a table at the end of this file.
 """
 
+import asyncio
 import os
 import shlex
 from contextlib import suppress
@@ -12,15 +13,23 @@ from fabrica.app.changes import undo_question, undo_summary
 from fabrica.app.conversation import Command, Conversation, new_session_name
 from fabrica.app.spec import CODING_SETS, AgentSpec
 from fabrica.app.updates import Diff, Notice, Table, Updates, Working
-from fabrica.app.wording import cached_share, counted
+from fabrica.app.wording import cached_share, counted, credits_text
 from fabrica.coding.undo import diffs
 from fabrica.coding.undo.changes import combined
 from fabrica.coding.undo.turns import undo_turn
+from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError, ModelError
 from fabrica.models.catalog import ModelInfo
 from fabrica.models.remote import RemoteModel
 from fabrica.sessions.store import Store
 from fabrica.system.settings import EFFORTS
+from fabrica.tools.permissions import Mode
+
+MODES: dict[Mode, str] = {
+    "plan": "Nothing changes: patches are refused, and commands can only read.",
+    "ask": "You are asked before each change.",
+    "auto": "What stays inside the sandbox runs unasked.",
+}
 
 
 def commands_for(spec: AgentSpec) -> dict[str, Command]:
@@ -87,12 +96,41 @@ async def _catalogue(conversation: Conversation) -> dict[str, ModelInfo]:
     return {}
 
 
+async def _mode(conversation: Conversation, name: str) -> Updates:
+    mode = next((mode for mode in MODES if mode == name.lower()), None)
+    if mode:
+        conversation.set_mode(mode)
+        yield Notice(f"The mode is now {mode}. {MODES[mode]}")
+    elif name:
+        raise InputError(f"There is no mode {name}. Choose one of: {', '.join(MODES)}.")
+    else:
+        yield Table([(f"{'*' if each == conversation.mode else ' '} {each}", MODES[each]) for each in MODES])
+
+
+async def _permissions(conversation: Conversation, request: str) -> Updates:
+    rules = {str(number): rule for number, rule in enumerate(conversation.permissions.rules(), 1)}
+    match request.split():
+        case [] if not rules:
+            yield Notice("Nothing is always allowed. At a question, `a` allows more, and `p` keeps it for the project.")
+        case []:
+            scopes = {True: "this project", False: "this session"}
+            yield Table([(number, scopes[rule.is_kept], str(rule)) for number, rule in rules.items()])
+            yield Notice("/permissions remove N takes one back.")
+        case ["remove", which] if which == "all" or which in rules:
+            for rule in list(rules.values()) if which == "all" else [rules[which]]:
+                conversation.permissions.forget(rule)
+                yield Notice(f"No longer always allowed: {rule}.")
+        case _:
+            raise InputError("Type /permissions for the list, then /permissions remove with a number from it, or all.")
+
+
 async def _usage(conversation: Conversation, _: str) -> Updates:
     total = conversation.usage.total
     model = conversation.model
     yield Notice(
         f"This chat: {total.input_tokens:,} input tokens ({total.cached_tokens:,} cached, {cached_share(total)}), "
-        f"{total.output_tokens:,} output tokens, {counted(total.requests, 'request')}",
+        f"{total.output_tokens:,} output tokens, {counted(total.requests, 'request')}"
+        + ("" if total.credits is None else f", about {credits_text(total.credits)}"),
         "answer",
     )
     if conversation.context_tokens:
@@ -107,7 +145,8 @@ async def _usage(conversation: Conversation, _: str) -> Updates:
 async def _compact(conversation: Conversation, _: str) -> Updates:
     yield Working("Summarising")
     compaction = await conversation.agent.compact()
-    conversation.usage.add_all(compaction.usage_by_model)
+    for model, usage in compaction.usage_by_model.items():
+        conversation.spend(model, usage)
     before = compaction.tokens_before
     after = compaction.tokens_after
     if after >= before:
@@ -140,8 +179,13 @@ async def _diff(conversation: Conversation, which: str) -> Updates:
 
 async def _undo(conversation: Conversation, _: str) -> Updates:
     confirm = conversation.user.confirm
+    loop = asyncio.get_running_loop()
     undone = await undo_turn(
-        conversation.session, lambda paths: bool(confirm and confirm(*undo_question(paths))), conversation.snapshots
+        conversation.session,
+        lambda paths: bool(
+            confirm and asyncio.run_coroutine_threadsafe(threads.call(confirm, *undo_question(paths)), loop).result()
+        ),
+        conversation.snapshots,
     )
     yield undo_summary(undone)
     if undone.error:
@@ -149,10 +193,12 @@ async def _undo(conversation: Conversation, _: str) -> Updates:
 
 
 _COMMANDS = {
-    "/help": Command(_help, "List the commands."),
+    "/help": Command(_help, "List the commands.", is_instant=True),
     "/model": Command(_model, "List the models, or switch to one.", "[NAME]"),
     "/effort": Command(_effort, "Show or set how hard the model thinks.", "[LEVEL]"),
-    "/usage": Command(_usage, "Show this chat's tokens, and the subscription's windows."),
+    "/usage": Command(_usage, "Show this chat's tokens, and the subscription's windows.", is_instant=True),
+    "/mode": Command(_mode, "Show the modes, or switch to one.", "[NAME]", is_instant=True),
+    "/permissions": Command(_permissions, "List what is always allowed, or end that.", "[remove N]", is_instant=True),
     "/compact": Command(_compact, "Summarise the older turns, to make room in the context."),
     "/resume": Command(lambda conversation, _: conversation.turn(), "Go on with a turn that was stopped or failed."),
     "/new": Command(_new, "Start a new session."),

@@ -10,19 +10,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from fabrica.app.account import plan_notice
 from fabrica.app.agents import build_agent, mcp_toolset, session_for
 from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Notice, Updates, Working
+from fabrica.app.wording import cached_share, counted, credits_text
 from fabrica.core import threads
 from fabrica.core.approval import Person
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.events import UsageEvent, result_of
+from fabrica.core.inbox import Inbox, topic_of
 from fabrica.core.messages import AssistantMessage, Item, Message, TextMessage
+from fabrica.core.text import clip
 from fabrica.core.tools import RegisteredTool
-from fabrica.core.usage import Quota, UsageTally
+from fabrica.core.usage import Quota, Usage, UsageTally
+from fabrica.engine.compaction import estimated_tokens
 from fabrica.models.providers import load_model
 from fabrica.system.settings import Settings
-from fabrica.tools.permissions import Permissions
+from fabrica.tools.permissions import MODE_NOTES, Mode, Permissions
 
 if TYPE_CHECKING:
     from fabrica.app.mentions import Mentions
@@ -30,6 +35,8 @@ if TYPE_CHECKING:
     from fabrica.sessions import Session
 
 _COMMAND_LINE = re.compile(r"(/[a-z][a-z0-9_-]*)(?:\s+(.*?))?\s*", re.DOTALL)  # not a path such as /etc/hosts
+_NEXT_MODE: dict[Mode, Mode] = {"ask": "plan", "plan": "auto", "auto": "ask"}
+_RECAP_CHARS = 400
 _OWN_MESSAGE = re.compile(r"<(attached|user_command|undo)\b")
 
 
@@ -39,7 +46,8 @@ class User:
 
     approve: Person | None = None
     answer: Callable[[str, Sequence[str]], str | Awaitable[str]] | None = None  # the model's question, and options
-    confirm: Callable[[str, str], bool] | None = None  # our own question, and what it is about
+    confirm: Callable[[str, str], Awaitable[bool]] | None = None  # our own question, and what it is about
+    choose: Callable[[str, Sequence[str]], Awaitable[int | None]] | None = None  # the index of an option
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class Command:
     run: "Callable[[Conversation, str], Updates]"
     effect: str
     argument: str = ""  # as the help shows it; without one, the command takes none
+    is_instant: bool = False  # it asks nothing and starts no turn, so it can run beside one
 
 
 class Conversation:
@@ -79,6 +88,9 @@ class Conversation:
         self.usage = UsageTally()
         self.quota: Quota | None = None
         self._verbose = verbose
+        self._draft = ""
+        self._unbilled = Usage()
+        self._has_shown_credits = False
         self._resources = AsyncExitStack()
         self._mcp_tools: Sequence[RegisteredTool] | None = None
         self._turn_before: int | None = None  # the latest turn with file changes, when the unreported one began
@@ -109,15 +121,38 @@ class Conversation:
     def mentions(self) -> "Mentions":
         from fabrica.app.mentions import Mentions
 
-        return Mentions(self.spec.workspace, self.settings)
+        return Mentions(self.spec.workspace, self.settings, self.spec.add_dirs)
+
+    @property
+    def mode(self) -> Mode:
+        return self.permissions.mode
+
+    @property
+    def has_modes(self) -> bool:
+        """Whether it has any tool that can change something."""
+        return bool(self.spec.coding or self.spec.mcp_config or {"write", "shell"} & set(self.spec.tools))
+
+    def set_mode(self, mode: Mode) -> None:
+        """It holds from the next call on, also in the middle of a turn. The model is told in a new message."""
+        self.spec = replace(self.spec, mode=mode)
+        self.permissions.mode = mode
+        self._inbox.note("mode", MODE_NOTES[mode])
+
+    def next_mode(self) -> None:
+        if self.has_modes:
+            self.set_mode(_NEXT_MODE[self.mode])
 
     def switch_session(self, name: str | None) -> None:
-        """Go on in another session, new or stored. What was approved for always ends with the old one."""
+        """Go on in another session, new or stored. An "always" that was not kept ends with the old one."""
         self.name = name
         self.context_tokens = 0  # as the backend last counted
         self.unsent: list[Message] = []  # goes with the next message
         self.is_mid_turn = False  # the latest turn has begun and has not finished
-        self.permissions = Permissions(self.user.approve)
+        project = Path(self.spec.workspace).resolve()
+        self.permissions = Permissions(self.user.approve, mode=self.spec.mode, project=project)
+        self._inbox = Inbox()
+        self._is_steerable = False
+        self._is_loaded = False
         self._build_agent()
 
     def change_setting(self, key: str, value: str) -> None:
@@ -129,15 +164,36 @@ class Conversation:
         self._build_agent()
 
     async def load(self) -> Sequence[Item]:
-        """The session's history. Opening it shows at once if it is in use or damaged, and mends undo after a crash."""
+        """The session's history. Opening it shows at once if it is in use or damaged."""
         async with self.session.amend() as journal:
-            history = [item for item in journal.history if not is_own_message(item)]
+            history = list(journal.history)
             with suppress(FabricaError, OSError):  # the next turn will warn of it
                 await threads.in_thread(self.snapshots.recover)
-        if history:
-            last = history[-1]
-            self.is_mid_turn = not isinstance(last, AssistantMessage) or last.phase == "commentary"
+        self._is_loaded = True
+        self.context_tokens = self.context_tokens or estimated_tokens(history)
+        if any(topic_of(item) == "mode" for item in history):  # what the model was told last may no longer hold
+            self.set_mode(self.mode)
+        if said := [item for item in history if not is_own_message(item)]:
+            self.is_mid_turn = not isinstance(said[-1], AssistantMessage) or said[-1].phase == "commentary"
         return history
+
+    async def greeting(self) -> list[Notice]:
+        """Which session this is, and where it had got to."""
+        history = await self.load()
+        start = self.continuation() if history else f"New session {self.name}."
+        notices = [Notice(f"{start} /help lists the commands.")]
+        if plan := plan_notice(self.model):
+            notices.append(Notice(plan))
+        answers = [item.text for item in history if isinstance(item, AssistantMessage)]
+        if self.is_mid_turn:
+            notices.append(Notice("Its last turn did not finish. /resume goes on with it.", "warning"))
+        elif answers:
+            notices.append(Notice(f"\n{clip(answers[-1], _RECAP_CHARS)}"))
+        return notices
+
+    def continuation(self) -> str:
+        """Names the loaded session and its size, which the next request pays for."""
+        return f"Continuing session {self.name}, of about {self.context_tokens:,} tokens."
 
     def send(self, line: str) -> Updates:
         """Act on what the user typed: a command, or a message with its `@path` attachments."""
@@ -149,26 +205,62 @@ class Conversation:
             raise InputError("That is not a command: see /help. To send it as a message, put a space first.")
         return command.run(self, typed[2] or "")
 
+    def is_instant(self, line: str) -> bool:
+        """Whether `line` is a command that can be sent while a turn runs."""
+        typed = _COMMAND_LINE.fullmatch(line)
+        return bool(typed and typed[1] in self.commands and self.commands[typed[1]].is_instant)
+
+    def can_steer(self, line: str) -> bool:
+        return self._is_steerable and not _COMMAND_LINE.fullmatch(line)
+
+    def steer(self, text: str) -> list[Notice]:
+        """Give the running turn a message, which the model gets at its next step."""
+        messages, notices = self._with_attachments(text)
+        for message in messages:
+            self._inbox.send(message)
+        return notices
+
+    def waiting_messages(self) -> list[str]:
+        """What `steer` was given, and the model has not got yet."""
+        return [text for message in self._inbox.messages if (text := typed_text(message))]
+
+    def take_undelivered(self) -> list[str]:
+        """The same, taken back after a turn has ended."""
+        return [text for message in self._inbox.take() if (text := typed_text(message))]
+
+    def offer_draft(self, text: str) -> None:
+        self._draft = text
+
+    def take_draft(self) -> str:
+        """Text to put back in the user's prompt: a message that never reached the session, or one that was rewound."""
+        draft = self._draft
+        self._draft = ""
+        return draft
+
     async def turn(self, messages: Sequence[Message] | None = None) -> Updates:
         """Run the agent. With no messages, it goes on from where the session stopped."""
-        if messages:
-            messages = [*self.unsent, *messages]
-            self.unsent = []
-        self.is_mid_turn = True
-        if self.spec.coding:
-            with suppress(FabricaError):  # the turn itself warns of snapshots that cannot be used
-                self._turn_before = self.snapshots.last_turn()
+        self._is_steerable = True
         yield Working()
-        async with aclosing(self.agent.run_stream(messages or None)) as events:
-            async for event in events:
-                if isinstance(event, UsageEvent):
-                    self._count(event)
-                elif result := result_of(event):
-                    self.is_mid_turn = not result.succeeded
-                yield event
+        await self._prepare_turn()
+        prompt = [*self.unsent, *messages] if messages else None
+        session = None if self.name is None else self.session
+        entries_before = self._count_entries()
+        try:
+            async with aclosing(self.agent.run_stream(prompt, session=session, inbox=self._inbox)) as events:
+                async for event in events:
+                    if isinstance(event, UsageEvent):
+                        self._count(event)
+                    elif result := result_of(event):
+                        self.is_mid_turn = not result.succeeded
+                    yield event
+        finally:
+            if prompt and (session is None or self._count_entries() > entries_before):
+                self.unsent = []
+                self._draft = ""
 
     def report(self, undo_hint: str = "/diff shows it, /undo takes it back.") -> list[Notice]:
         """What the latest turn changed, once. Call it after each `send` or `turn`, however that ended."""
+        self._is_steerable = False
         turn_before = self._turn_before
         self._turn_before = None
         if turn_before is None:
@@ -177,17 +269,65 @@ class Conversation:
 
         return turn_summary(self.snapshots, turn_before, undo_hint)
 
+    def bill(self) -> list[Notice]:
+        """What has been spent since the last call, if anything."""
+        usage = self._unbilled
+        self._unbilled = Usage()
+        if not usage.total_tokens:
+            return []
+        cost = f"{usage.total_tokens:,} tokens"
+        if usage.credits is not None:
+            cost = credits_text(usage.credits) + ("" if self._has_shown_credits else " (an estimate)")
+            self._has_shown_credits = True
+        return [Notice(f"\n{cost} · {cached_share(usage)} cached · {counted(usage.requests, 'request')}")]
+
+    def spend(self, model: str, usage: Usage) -> None:
+        """Count what a turn or a command has used."""
+        self.usage.add(model, usage)
+        self._unbilled += usage
+
+    async def _prepare_turn(self) -> None:
+        if self.has_modes and self.name is not None and not self._is_loaded:
+            await self.load()
+        if self.mode != "ask":  # which needs no words, unless it follows another
+            self.set_mode(self.mode)
+        if self.spec.coding:
+            with suppress(FabricaError):  # the turn itself warns of snapshots that cannot be used
+                self._turn_before = self.snapshots.last_turn()
+        self.is_mid_turn = True
+
     async def _send_message(self, text: str) -> Updates:
-        paths = self.mentions.paths_in(text)
-        attachments = [await self.mentions.attachment(path) for path in paths]
-        for path in paths:
-            yield Notice(f"  └ attached {path}")
-        async with aclosing(self.turn([TextMessage(text), *attachments])) as updates:
+        self.offer_draft(text)  # until the session has it
+        messages, notices = self._with_attachments(text)
+        for notice in notices:
+            yield notice
+        async with aclosing(self.turn(messages)) as updates:
             async for update in updates:
                 yield update
 
+    def _with_attachments(self, text: str) -> tuple[list[Message], list[Notice]]:
+        messages: list[Message] = [TextMessage(text)]
+        notices = []
+        for path, exists in self.mentions.find(text).items():
+            if exists:
+                messages.append(self.mentions.attachment(path))
+                notices.append(Notice(f"  └ attached {path}"))
+            else:
+                notices.append(Notice(f"  └ there is no file {path}, so it goes as a word", "warning"))
+        return messages, notices
+
+    def _count_entries(self) -> int:
+        if self.name is None:
+            return 0
+        from fabrica.sessions.store import Store
+
+        with suppress(FabricaError), Store() as store:  # the run reports a store that cannot be used
+            if header := store.header(self.session.name):
+                return header.entries
+        return 0
+
     def _count(self, event: UsageEvent) -> None:
-        self.usage.add(event.model, event.usage)
+        self.spend(event.model, event.usage)
         self.quota = event.quota or self.quota
         if not event.delegated:
             self.context_tokens = event.usage.total_tokens
@@ -206,8 +346,13 @@ class Conversation:
 
 
 def is_own_message(item: Item) -> bool:
-    """Whether Fabrica wrote this message in the user's name, as it does for an attachment."""
-    return isinstance(item, TextMessage) and bool(_OWN_MESSAGE.match(item.text))
+    """Whether Fabrica wrote this message itself, as it does for an attachment or a note."""
+    return isinstance(item, TextMessage) and (item.role != "user" or bool(_OWN_MESSAGE.match(item.text)))
+
+
+def typed_text(item: Item) -> str | None:
+    """The text of a message that the user wrote."""
+    return item.text if isinstance(item, TextMessage) and not is_own_message(item) else None
 
 
 def new_session_name(spec: AgentSpec) -> str:

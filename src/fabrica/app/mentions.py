@@ -1,43 +1,65 @@
 """`@path` in a message. Files come through the read tools, so their boundary and their secret filter apply."""
 
-import glob
+import heapq
+import math
 import os
 import re
-from collections.abc import Iterator
-from functools import cached_property
+import time
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
-from fabrica.core import threads
 from fabrica.core.errors import InputError, ToolError
 from fabrica.core.messages import FileMessage, ImageMessage, Message, TextMessage
-from fabrica.core.tools import FilePart, ImagePart, RegisteredTool, ToolOutput
+from fabrica.core.tools import FilePart, ImagePart, ToolOutput
+from fabrica.system.exclusions import settings_for
 from fabrica.system.settings import Settings
+from fabrica.tools.files.confinement import Workspace
 from fabrica.tools.files.spelling import as_stored, composed
+from fabrica.tools.files.walk import Walk
 
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|(\S+))')
+_LIKE_A_PATH = re.compile(r"/|^~|\.[a-zA-Z]\w{0,3}$")
 _PUNCTUATION = ".,;:!?)'`"
+_MAX_SEARCHED = 100_000  # files, the nearest first
+_MAX_OFFERED = 50
+_FRESH_SECONDS = 5  # for which a list of the files serves
 
 
 class Mentions:
-    def __init__(self, workspace: str, settings: Settings) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: str, settings: Settings, add_dirs: Sequence[str] = ()) -> None:
+        self._root = workspace
         self._settings = settings
+        self._add_dirs = add_dirs
+        self._paths: list[str] = []
+        self._listed_at = -math.inf
 
-    def paths_in(self, text: str) -> list[str]:
-        """Only what exists is a path: `@property` and `@alice` are left as words."""
-        found = []
+    def find(self, text: str) -> dict[str, bool]:
+        """The paths in `text`, and whether each exists. `@property` and `@alice` are words, unless they name files."""
+        found = {}
         for quoted, word in _MENTION.findall(text):
             spellings = [quoted] if quoted else [word, word.rstrip(_PUNCTUATION)]
-            found += [path for path in spellings if path.strip("/.") and self._exists(path)][:1]
-        return list(dict.fromkeys(found))
+            existing = [path for path in spellings if path.strip("/.") and os.path.exists(self._stored(path))]
+            if existing:
+                found[existing[0]] = True
+            elif quoted or _LIKE_A_PATH.search(spellings[-1]):
+                found[spellings[-1]] = False
+        return found
 
-    async def attachment(self, path: str) -> Message:
+    def attachment(self, path: str) -> Message:
         """A file's content, or a folder's listing."""
-        tool = "list_files" if os.path.isdir(self._stored(path)) else "read_file"
+        from fabrica.tools.files.reading import ReadTools
+
+        workspace = self._workspace()
+        stored = Path(os.path.realpath(self._stored(path)))
+        if not any(stored.is_relative_to(folder.root) for folder in workspace.folders):
+            raise InputError(f"{path} is outside the workspace. Open its folder with --add-dir, or show it with !cat.")
+        tools = ReadTools(lambda: workspace)
+        read = tools.list_files if stored.is_dir() else tools.read_file
         try:
-            output = ToolOutput.of(await threads.call(self._tools[tool].handler, {"path": path}))
+            output = ToolOutput.of(read(self._expanded(path)))
         except ToolError as error:
-            raise InputError(f"{error} Nothing was sent; Up brings the message back.") from None
+            raise InputError(str(error)) from None
         for part in output.parts:
             if isinstance(part, ImagePart):
                 return ImageMessage(part.image_url, path)
@@ -46,29 +68,51 @@ class Mentions:
         return TextMessage(f"<attached path={path!r}>\n{output.as_text()}\n</attached>")
 
     def completions(self, typed: str) -> list[str]:
-        """The paths that start with `typed`. If there are none, the files at any depth whose names do."""
-        folder, start = os.path.split(typed)
-        listed = self._listed(path=folder or ".", depth=1)
-        paths = [path for path in listed if composed(Path(path).name).startswith(composed(start))]
-        if paths or folder or not start:
-            return paths
-        return list(self._listed(glob=f"{glob.escape(start)}*"))
+        """The files and folders that hold `typed` in any part of their path, the best first."""
+        if time.monotonic() - self._listed_at > _FRESH_SECONDS:
+            self._paths = self._list_paths()
+            self._listed_at = time.monotonic()
+        wanted = composed(typed).casefold().removeprefix("./")
+        ranked = []
+        for path in self._paths:
+            rank = _rank(wanted, path.casefold())
+            if rank is not None:
+                ranked.append((rank, path.rstrip("/").count("/"), len(path), path))
+        return [path for *_, path in heapq.nsmallest(_MAX_OFFERED, ranked)]
 
-    def _listed(self, **arguments: object) -> Iterator[str]:
+    def _list_paths(self) -> list[str]:
         try:
-            listing = threads.run_sync(threads.call(self._tools["list_files"].handler, arguments))
-        except ToolError:
-            return
-        yield from (line for line in str(listing).split("\n") if line and self._exists(line))  # not its notes
+            files = [composed(name) for name in islice(Walk(self._workspace(), ".").names(), _MAX_SEARCHED)]
+        except (ToolError, OSError):
+            return []
+        holders = {Path(folder) for folder in set(map(os.path.dirname, files))}
+        folders = {f"{each}/" for folder in holders for each in (folder, *folder.parents) if each.name}
+        return [*folders, *files]
 
-    def _exists(self, path: str) -> bool:
-        return os.path.exists(self._stored(path))
+    def _workspace(self) -> Workspace:
+        settings = self._settings
+        for folder in (self._root, *self._add_dirs):
+            settings = settings_for(Path(os.path.realpath(folder)), settings)
+        return Workspace(self._root, settings, self._add_dirs)
 
     def _stored(self, path: str) -> Path:
-        return as_stored(Path(self._workspace, path), writing=False)
+        return as_stored(Path(self._root, self._expanded(path)), writing=False)
 
-    @cached_property
-    def _tools(self) -> dict[str, RegisteredTool]:
-        from fabrica.tools.workspace import workspace_tools
+    def _expanded(self, path: str) -> str:
+        """`~` and `$HOME` as a shell would read them, unless a file is really called so."""
+        if os.path.lexists(Path(self._root, path)):
+            return path
+        return os.path.expanduser(re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", path))
 
-        return {tool.definition.name: tool for tool in workspace_tools(self._workspace, settings=self._settings)}
+
+def _rank(wanted: str, path: str) -> int | None:
+    """Lower is better. None if not even the letters of `wanted` come in `path` in their order."""
+    if wanted == path and path.endswith("/"):
+        return None
+    if wanted in path:
+        name = os.path.basename(path.rstrip("/"))
+        if path.startswith(wanted) or name.startswith(wanted):
+            return 0
+        return 1 if wanted in name else 2
+    letters = iter(path)
+    return 3 if all(letter in letters for letter in wanted) else None

@@ -11,7 +11,7 @@ AGENT_KEYS = ("max_steps", "max_tokens", "timeout", "quota_reserve", "wait_for_q
 # Sessions and batches keep these keys, so they never change.
 _SKILL_KEYS = ("skills", "resources", "skill_roots", "skills_on_demand")
 _TOOL_KEYS = ("tools", "approve", "workspace", "add_dirs", "allow_network", "mcp_config", "mcp_tools", "coding")
-_STORED_KEYS = ("instructions", "output_schema", *_SKILL_KEYS, *_TOOL_KEYS, *AGENT_KEYS)
+_STORED_KEYS = ("instructions", "output_schema", *_SKILL_KEYS, *_TOOL_KEYS, *AGENT_KEYS, "mode")
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class AgentSpec:
     allow_network: bool = False
     mcp_tools: tuple[str, ...] = ()  # each SERVER or SERVER/TOOL; with none, all are offered
     coding: bool = False  # the preset of `fabrica code`
+    mode: Literal["plan", "ask", "auto"] = "ask"  # of a conversation
 
     def agent_options(self) -> dict[str, Any]:
         """The fields that `Agent` takes as they are."""

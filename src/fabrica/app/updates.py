@@ -28,9 +28,9 @@ class Diff:
 
 @dataclass(frozen=True)
 class Working:
-    """Something slow has begun. It lasts until the next update."""
+    """Something slow has begun. It lasts until the next update. With no `label`, it is the model."""
 
-    label: str = "Working"
+    label: str | None = None
 
 
 Update = Event | Notice | Table | Diff | Working

@@ -102,6 +102,12 @@ _options = stack(
 
 
 _session_options = stack(
+    click.option(
+        "--mode",
+        type=click.Choice(("plan", "ask", "auto")),
+        default="ask",
+        help="Change nothing, ask before a change, or allow what stays inside the sandbox.  [default: ask]",
+    ),
     click.option("--session", metavar="NAME", help="Keep the conversation under this name, or continue it."),
     click.option(
         "--continue",
@@ -135,6 +141,7 @@ def conversation_options(command: Command, *, coding: bool = False) -> Command:
         _refuse_stray_paths(values)
         _take_instructions_file(values)
         given = given_flags(values)
+        named_sets = {name for names in values["tools"] for name in names}
         spec = _with_defaults(_take_spec(values), given, settings)
         if latest:
             from fabrica.app.sessions import continued, latest_session
@@ -143,6 +150,7 @@ def conversation_options(command: Command, *, coding: bool = False) -> Command:
             session = header.name
             spec, settings = continued(header, spec, given, settings)
         if coding or spec.coding:
+            _refuse_fewer_tools(named_sets)
             spec = replace(spec, coding=True, tools=tuple(dict.fromkeys((*CODING_SETS, *spec.tools))))
         return command(*arguments, spec=_checked(spec), settings=settings, session=session, **values)
 
@@ -151,6 +159,15 @@ def conversation_options(command: Command, *, coding: bool = False) -> Command:
 
 def coding_options(command: Command) -> Command:
     return conversation_options(command, coding=True)
+
+
+def _refuse_fewer_tools(named: set[str]) -> None:
+    """`--tools read` reads as a limit, but the coding agent's own tools cannot be taken away."""
+    if named & {"none", *CODING_SETS} and not named >= set(CODING_SETS):
+        raise click.UsageError(
+            "The coding agent always has read, write and shell, and --tools only adds to them. To have it change "
+            "nothing, use --mode plan. To choose the tools yourself, use `fabrica chat --tools`."
+        )
 
 
 def _take_spec(values: dict[str, Any]) -> AgentSpec:

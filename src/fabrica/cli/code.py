@@ -19,25 +19,35 @@ from fabrica.system.settings import Settings
 @prompt_options
 @model_options
 @coding_options
-def command(as_json: bool, session: str | None, settings: Settings, spec: AgentSpec, **prompt: Any) -> None:
+def command(
+    as_json: bool, as_events: bool, session: str | None, settings: Settings, spec: AgentSpec, **prompt: Any
+) -> None:
     """Work on the project in this folder with an agent that reads, edits and runs commands.
 
-    It asks before each edit and command, and any turn can be undone. With no terminal, or with --json, it does one
-    turn and exits.
+    It asks before each change, and any turn can be undone. With no terminal, or with --json or --events,
+    it does one turn and exits.
 
     \b
       fabrica code
       fabrica code --approve write,shell "Make the failing test pass"
+      fabrica code --mode plan "How would you add retries?"
       fabrica code --continue
       pytest 2>&1 | fabrica code --approve write "Fix this"
     """
     if spec.skills_on_demand:  # here every skill at hand is
         spec = replace(spec, skills=(), skills_on_demand=False)
     messages = opening_messages(**prompt)
-    if has_terminal() and not as_json:
+    if has_terminal() and not (as_json or as_events):
         attachments: list[Message] = [*map(ImageMessage, prompt["images"]), *map(FileMessage, prompt["files"])]
         converse(session, spec, settings, prompt["prompt"] or " ".join(prompt["words"]), attachments)
     elif messages:
-        answer(messages, spec, settings, new_session_name(spec) if session is None else session, as_json=as_json)
+        answer(
+            messages,
+            spec,
+            settings,
+            new_session_name(spec) if session is None else session,
+            as_json=as_json,
+            as_events=as_events,
+        )
     else:
         raise click.UsageError('With no terminal, give a prompt. Try: fabrica code "Explain this project"')

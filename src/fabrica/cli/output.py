@@ -65,9 +65,9 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, *, indent: int | None = 2) -> None:
     unsafe = r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]" if _is_utf8() else r"[^\x00-\x7e]"
-    print(re.sub(unsafe, _json_escape, to_json(value, indent=2)), flush=True)
+    print(re.sub(unsafe, _json_escape, to_json(value, indent=indent)), flush=True)
 
 
 def global_flag(name: str) -> bool:

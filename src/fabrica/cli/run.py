@@ -13,9 +13,13 @@ from fabrica.cli.agent_options import conversation_options
 from fabrica.cli.options import json_option, model_options, stack
 from fabrica.cli.output import global_flag
 from fabrica.cli.piped import piped_text
-from fabrica.cli.terminal.questions import can_ask, decide
-from fabrica.cli.terminal.render import finish, sessions_command, show_notices, show_updates
+from fabrica.cli.terminal.activity import shows_activity
+from fabrica.cli.terminal.lines import aside
+from fabrica.cli.terminal.live import LiveView
+from fabrica.cli.terminal.questions import Questions, can_ask
+from fabrica.cli.terminal.render import finish, print_events, sessions_command, show_notices, show_updates
 from fabrica.core.messages import FileMessage, ImageMessage, Message, TextMessage
+from fabrica.core.results import RunResult
 from fabrica.system.settings import Settings
 
 prompt_options = stack(
@@ -24,6 +28,7 @@ prompt_options = stack(
     click.option("--image", "images", multiple=True, metavar="FILE|URL", help="An image to look at. Repeatable."),
     click.option("--file", "files", multiple=True, type=click.Path(), help="A PDF or a text file to read. Repeatable."),
     json_option,
+    click.option("--events", "as_events", is_flag=True, help="Print each event as a line of JSON."),
 )
 
 
@@ -31,7 +36,9 @@ prompt_options = stack(
 @prompt_options
 @model_options
 @conversation_options
-def command(as_json: bool, session: str | None, settings: Settings, spec: AgentSpec, **prompt: Any) -> None:
+def command(
+    as_json: bool, as_events: bool, session: str | None, settings: Settings, spec: AgentSpec, **prompt: Any
+) -> None:
     """Answer one prompt. Text piped in is added to it.
 
     \b
@@ -43,7 +50,7 @@ def command(as_json: bool, session: str | None, settings: Settings, spec: AgentS
     messages = opening_messages(**prompt)
     if not messages:
         raise click.UsageError('There is no prompt. Try: fabrica run "Say hello"')
-    answer(messages, spec, settings, session, as_json=as_json)
+    answer(messages, spec, settings, session, as_json=as_json, as_events=as_events)
 
 
 def opening_messages(
@@ -65,14 +72,27 @@ def answer(
     session: str | None,
     *,
     as_json: bool,
+    as_events: bool = False,
 ) -> None:
     """Run one turn, show it, and end with its exit status. With no messages, resume the session."""
-    user = User(approve=decide if can_ask() else None)
+    if as_json and as_events:
+        raise click.UsageError("Give --json or --events, not both. The last event holds what --json prints.")
+    view = LiveView(enabled=not (as_json or as_events) and spec.output_schema is None and sys.stdout.isatty())
+    user = User(approve=Questions(view).approve if can_ask() else None)
     conversation = Conversation(spec, settings, session, user, verbose=global_flag("verbose_diagnostics"))
-    live = not as_json and spec.output_schema is None and sys.stdout.isatty()
+
+    async def turn() -> RunResult[Any] | None:
+        is_unnamed = click.get_current_context().params.get("latest")
+        if messages and session is not None and (is_unnamed or shows_activity()) and await conversation.load():
+            aside(conversation.continuation())
+        updates = conversation.turn(messages)
+        return await (print_events(updates, session) if as_events else show_updates(updates, view))
+
     try:
-        result = asyncio.run(show_updates(conversation.turn(messages), live=live))
+        result = asyncio.run(turn())
         assert result
-        finish(result, as_json=as_json, shown=live, session=session)
+        finish(result, as_json=as_json, shown=view.enabled or as_events, session=session)
     finally:
         show_notices(conversation.report(f"To take it back: {sessions_command('undo', session or '')}"))
+        if sys.stderr.isatty():
+            show_notices(conversation.bill())

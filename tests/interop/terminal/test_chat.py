@@ -71,7 +71,7 @@ def test_ctrl_c_stops_the_turn_and_not_the_chat(backend):
         terminal.say("yes", until="Fine.")  # a message, and no late answer to the question
         terminal.wait_for_prompt()
         terminal.type("never sent")
-        terminal.press("C-c")
+        terminal.press("C-c", "C-c")
         terminal.wait_for("leaves the chat")
         terminal.say("/exit", until="[exit 0]")
     assert prompts(backend.requests[-1]) == ["One", "Two", "yes"]
@@ -83,8 +83,7 @@ def test_what_is_typed_ahead_approves_nothing(backend):
     with chat("--tools", "write", "Go") as terminal:
         terminal.wait_for("Working")
         terminal.press("y", "Enter")
-        terminal.wait_for("[y/N]")
-        terminal.press("n", "Enter")
+        terminal.answer("[y/N]", "n")
         terminal.wait_for("Fine.")
     assert not Path("a.txt").exists()
 
@@ -151,6 +150,7 @@ def test_an_answer_taller_than_the_screen_is_printed_once_through_resizes():
     program = """
 import asyncio
 from fabrica import Agent, AssistantMessage
+from fabrica.cli.terminal.live import LiveView
 from fabrica.cli.terminal.render import show_updates
 from fabrica.core.ports import Model, ModelResponse, TextDelta
 
@@ -166,7 +166,7 @@ class Slow(Model):
             await asyncio.sleep(0.03)
         yield ModelResponse((AssistantMessage("".join(lines)),), self.name)
 
-asyncio.run(show_updates(Agent(model=Slow()).run_stream("Go"), live=True))
+asyncio.run(show_updates(Agent(model=Slow()).run_stream("Go"), LiveView()))
 """
     with Terminal([sys.executable, "-c", program], columns=100, rows=20) as terminal:
         for mark, columns in [("<20>", 60), ("<50>", 120), ("<85>", 70)]:
@@ -202,6 +202,8 @@ def test_files_commands_effort_sources_and_compaction(backend):
     backend.script("word " * 400, found, "The summary.")
     with chat("--tools", "web") as terminal:
         terminal.say("Read @.env", until="withheld")
+        terminal.wait_for("\n› Read @.env\ngpt")  # it was not sent, so it is back in the prompt
+        terminal.press("C-c")
         terminal.say("/effort enormous", until="has no effort")
         terminal.say("/effort High", until="gpt-6.2-sol high")
         terminal.say("!cat .env; echo out$((1+1)); exit 4", until="exit code 4")

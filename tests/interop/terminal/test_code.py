@@ -23,14 +23,14 @@ def edit(old, new):
     return Reply.call("apply_patch", input=f"*** Begin Patch\n*** Update File: a.txt\n-{old}\n+{new}\n*** End Patch")
 
 
-def answer(terminal, question, typed):
-    wait_until(lambda: terminal.text().rstrip().endswith(question))
+def enter(terminal, after, typed):
+    wait_until(lambda: terminal.text().rstrip().endswith(after))
     terminal.type(typed)
     terminal.press("Enter")
 
 
 def texts(request):
-    return [part["text"] for item in request.json["input"] for part in item.get("content", ())]
+    return [part["text"] for item in request.items for part in item.get("content", ())]
 
 
 @pytest.mark.parametrize("columns", [80, 200])
@@ -42,12 +42,12 @@ def test_approvals_live_output_diffs_and_undo(backend, columns):
     with code(columns=columns) as terminal:
         assert "Instructions: AGENTS.md" in terminal.say("Fix it", until="[y/N]")
         assert "always" not in terminal.text()  # a compound command
-        answer(terminal, "[y/N]", "y")
+        terminal.answer("[y/N]", "y")
         assert "Running" in terminal.wait_for("│  started")
         Path("go").touch()
-        answer(terminal, "a.txt? [y/N]", "a")
+        terminal.answer("a.txt? [y/N]", "a")
         terminal.wait_for("$ rm a.txt")
-        answer(terminal, "[y/N]", "keep that file:\nit is mine")  # as if pasted
+        terminal.answer("[y/N]", "keep that file:\nit is mine")  # as if pasted
         terminal.wait_for("1 file changed, +1 -1")
         shown = terminal.wait_for_prompt()
         assert "  │  started\n  │ broke\n  └ exit code 3" in shown and "Running" not in shown and "context " in shown
@@ -57,7 +57,7 @@ def test_approvals_live_output_diffs_and_undo(backend, columns):
         terminal.say("/diff", until="-one\n+three")
         Path("a.txt").write_text("mine\n")
         terminal.say("/undo", until="lose those changes?")
-        answer(terminal, "[y/N]", "y")
+        terminal.answer("[y/N]", "y")
         terminal.wait_for("restored a.txt")
         terminal.say("/exit", until="To come back: fabrica code --session code-")
     assert Path("a.txt").read_text() == "one\n"
@@ -69,10 +69,10 @@ def test_leaving_the_sandbox_is_asked_despite_approve_and_the_model_can_ask_too(
     backend.script(run("touch ~/out", access="unsandboxed"), question, "Done.")
     with code("--approve", "shell", "Go") as terminal:
         assert "outside the sandbox" in terminal.wait_for("[y/N]")
-        answer(terminal, "[y/N]", "a")
+        terminal.answer("[y/N]", "a")
         terminal.wait_for("cannot be allowed for always")
-        answer(terminal, "[y/N]", "")
-        answer(terminal, "your own answer:", "2")
+        terminal.answer("[y/N]", "")
+        terminal.answer("your own answer:", "2")
         assert "The agent asks: Which one?\n  1. red\n  2. blue" in terminal.wait_for("Done.")
     assert backend.requests[-1].tool_outputs == ["Error: The user denied this call.", "blue"]
 
@@ -82,10 +82,10 @@ def test_esc_stops_a_turn_and_keeps_its_text_its_changes_and_what_was_typed(back
     Path("a.txt").write_text("x\n")
     with code("--approve", "shell") as terminal:
         terminal.say("One", until="Half an ans")
-        terminal.press("T", "Up", "w", "x", "BSpace", "o")  # an arrow key starts with Esc, and stops nothing
-        terminal.wait_for("Half an ans")
-        terminal.press("Escape")
+        terminal.press("T", "Right", "w", "x", "BSpace", "o")  # an arrow key starts with Esc, and stops nothing
         terminal.wait_for("› Two")
+        terminal.press("Escape")
+        terminal.wait_for("Stopped.")
         terminal.press("Enter")
         terminal.wait_for("│ busy")
         terminal.press("Escape")
@@ -100,7 +100,7 @@ def test_esc_stops_a_turn_and_keeps_its_text_its_changes_and_what_was_typed(back
 def test_esc_works_after_ctrl_z_and_sigterm_leaves_the_terminal_as_it_was(backend):
     backend.script(run("echo first; sleep 60"), run("echo second; sleep 60"))
     with Terminal(["env", "PS1=% ", "bash", "--norc"]) as terminal:
-        answer(terminal, "%", shlex.join([*map(str, FABRICA), "code", "--approve", "shell", "Go"]))
+        enter(terminal, "%", shlex.join([*map(str, FABRICA), "code", "--approve", "shell", "Go"]))
         terminal.wait_for("│ first")
         terminal.press("C-z")
         wait_until(lambda: "Stopped" in terminal.text())
@@ -110,7 +110,7 @@ def test_esc_works_after_ctrl_z_and_sigterm_leaves_the_terminal_as_it_was(backen
         terminal.say("Again", until="│ second")
         shell = psutil.Process(int(terminal.state("pane_pid"))).children()[0]
         os.kill(shell.children()[0].pid, signal.SIGTERM)
-        answer(terminal, "%", "stty -a")
+        enter(terminal, "%", "stty -a")
         assert not {"-icanon", "-echo"} & set(terminal.wait_for("echoctl").split())
 
 

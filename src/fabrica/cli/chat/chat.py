@@ -1,128 +1,198 @@
-"""The chat's loop: read a line, act on it, and let Esc or Ctrl-C stop that and nothing more."""
+"""The chat's loop: take the next line, act on it, and let the user steer or stop that meanwhile."""
 
 import asyncio
-import signal
-from collections.abc import Coroutine
+from collections import deque
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fabrica.app.account import plan_notice
-from fabrica.app.commands import way_back
-from fabrica.app.conversation import Conversation, is_own_message
-from fabrica.cli.chat.input import KEYS, line_editor
+from fabrica.app.commands import commands_for, way_back
+from fabrica.app.conversation import Conversation, User, is_own_message
+from fabrica.app.spec import AgentSpec
+from fabrica.app.updates import Updates
+from fabrica.cli.chat.completion import Completions
+from fabrica.cli.chat.keys import KEYS, key_bindings
+from fabrica.cli.chat.prompt import Prompt
 from fabrica.cli.chat.shell import run_users_command
-from fabrica.cli.output import note, report_usage, say, say_table
-from fabrica.cli.terminal.keyboard import open_keyboard
-from fabrica.cli.terminal.lines import aside
+from fabrica.cli.chat.status import status_line
+from fabrica.cli.output import global_flag, report_usage, say, say_table
+from fabrica.cli.terminal.lines import aside, show_users_line
+from fabrica.cli.terminal.live import LiveView
+from fabrica.cli.terminal.questions import Questions
 from fabrica.cli.terminal.render import show_notices, show_sources, show_updates
 from fabrica.coding.context import CodingContext
 from fabrica.core.errors import FabricaError
-from fabrica.core.messages import AssistantMessage, TextMessage
-from fabrica.core.text import clip
-from fabrica.core.usage import Quota
+from fabrica.core.messages import Message, TextMessage
 from fabrica.sessions import views
 from fabrica.sessions.store import Store
+from fabrica.system.settings import Settings
 
-_RECAP_CHARS = 400
+_EXITS = ("/exit", "/quit")
 
 
 class Chat:
-    def __init__(self, conversation: Conversation) -> None:
-        self._conversation = conversation
-        self._typed_ahead = ""
-        with Store() as store:
-            typed = [text for text in views.recent_prompts(store) if not is_own_message(TextMessage(text))]
-        commands = [*conversation.commands, "/exit"]
-        self._editor = line_editor(commands, conversation.mentions.completions, typed, self._status)
+    def __init__(self, spec: AgentSpec, settings: Settings, name: str) -> None:
+        self._queued: deque[str] = deque()  # lines that wait for the current one to end
+        self._has_queued = asyncio.Event()
+        self._has_terminal = True
+        self._work: asyncio.Task[None] | None = None
+        self._side_tasks: set[asyncio.Task[None]] = set()
+        self._view = LiveView(draw=lambda *lines: self.prompt.draw(*lines))
+        questions = Questions(self._view, self._ask)
+        user = User(questions.approve, questions.answer, questions.confirm, questions.choose)
+        verbose = global_flag("verbose_diagnostics")
+        self._conversation = Conversation(spec, settings, name, user, commands_for(spec), verbose=verbose)
+        completions = Completions(self._conversation)
+        self.prompt: Prompt = Prompt(key_bindings(self), completions, _earlier_prompts(), self._status, self._waiting)
 
-    async def run(self, opening: str) -> None:
-        await self._greet()
-        async with self._conversation as conversation:
-            learning = asyncio.create_task(self._learn_quota())
-            if opening.strip():
-                say(f"\n› {opening}")
-                await self._stoppable(self._send(opening))
-            while (line := await self._read()).rstrip() not in ("/exit", "/quit"):
-                await self._stoppable(self._handle(line))
-            learning.cancel()
+    @property
+    def is_busy(self) -> bool:
+        return self._work is not None
+
+    async def run(self, opening: str, attachments: Sequence[Message]) -> None:
+        """`attachments` go with the first message."""
+        conversation = self._conversation
+        conversation.unsent += attachments
+        if opening.strip():
+            self.submit(opening)
+        show_notices(await conversation.greeting())
+        if isinstance(conversation.agent.instructions, CodingContext):
+            conversation.agent.instructions()  # it lists what it loads
+        async with conversation, self.prompt.opened(self._hang_up):
+            self._beside(self._learn_quota())
+            while (line := await self._next_line()).rstrip() not in _EXITS:
+                await self._work_on(line)
         report_usage(conversation.usage.by_model)
         show_notices(way_back(conversation))
 
-    async def _read(self) -> str:
-        note()
-        try:
-            return await self._editor.prompt_async(default=self._typed_ahead.strip("\n"))
-        except EOFError:
-            return "/exit"
+    def submit(self, line: str, *, for_later: bool = False) -> None:
+        """During a turn, a message steers it, a command that only looks is run at once, and the rest waits."""
+        conversation = self._conversation
+        is_for_now = self.is_busy and not for_later
+        if is_for_now and conversation.is_instant(line):
+            self._beside(self._run_beside(line))
+        elif is_for_now and conversation.can_steer(line) and not _is_shell_command(line):
+            try:
+                show_notices(conversation.steer(line))
+            except (FabricaError, OSError) as error:
+                aside(f"Error: {error} Nothing was sent; Up brings the message back.", "red")
+        else:
+            self._queued.append(line)
+            self._has_queued.set()
 
-    async def _stoppable(self, work: Coroutine[Any, Any, None]) -> None:
-        """Esc, Ctrl-C and expected failures end `work`, not the chat."""
-        with open_keyboard() as keyboard, keyboard.watched():
-            task = asyncio.create_task(work)
-            # Only the first counts: a second would cut short the clean-up that stops a tool's processes.
-            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: task.cancelling() or task.cancel())
-            await asyncio.wait([task])
-        self._typed_ahead = keyboard.typed_ahead
-        show_notices(self._conversation.report())
-        if task.cancelled():
-            hint = " Type a message, or /resume to go on." if self._conversation.is_mid_turn else ""
-            aside(f"\nStopped.{hint}", "yellow")
-            return
+    def stop(self) -> bool:
+        """Only the first request counts: a second would cut short the clean-up that stops a tool's processes."""
+        if self._work and not self._work.cancelling():
+            self._work.cancel()
+        return self.is_busy
+
+    def next_mode(self) -> None:
+        self._conversation.next_mode()
+
+    def _hang_up(self) -> None:
+        self._has_terminal = False
+        self._has_queued.set()
+        self.stop()
+
+    async def _next_line(self) -> str:
+        while self._has_terminal and not self._queued:
+            self._has_queued.clear()
+            await self._has_queued.wait()
+        return self._queued.popleft() if self._has_terminal else "/exit"
+
+    async def _work_on(self, line: str) -> None:
+        """A stop or an expected failure ends the work, not the chat."""
+        conversation = self._conversation
+        show_users_line(line)
+        work = self._work = asyncio.create_task(self._handle(line))
         try:
-            task.result()
+            await asyncio.wait([work])
+        finally:
+            if not work.done():  # the chat itself is ending
+                self.stop()
+                await asyncio.wait([work])
+            self._work = None
+        undelivered = conversation.take_undelivered()
+        draft = conversation.take_draft()
+        show_notices([*conversation.report(), *conversation.bill()])
+        self.prompt.ring_if_away()
+        try:
+            work.result()
+        except asyncio.CancelledError:
+            aside(f"\nStopped.{' Type a message, or /resume to go on.' * conversation.is_mid_turn}", "yellow")
         except (FabricaError, OSError) as error:
             aside(f"Error: {error}", "red")
+        else:
+            self._queued.extendleft(reversed(undelivered))  # they came just too late for the turn
+            self.prompt.give_back([draft])
+            return
+        self.prompt.give_back([draft, *undelivered, *self._queued])
+        self._queued.clear()
 
     async def _handle(self, line: str) -> None:
         conversation = self._conversation
-        if not line.strip():
-            aside("Ctrl-D or /exit leaves the chat.")
-        elif line.startswith("!") and line[1:].strip():
-            workspace = Path(conversation.spec.workspace)
-            conversation.unsent.append(await run_users_command(line[1:].strip(), workspace, conversation.settings))
-        else:
-            await self._send(line)
-        if line.rstrip() == "/help":
-            say_table(KEYS.items())
-
-    async def _send(self, line: str) -> None:
-        live = self._conversation.spec.output_schema is None
-        result = await show_updates(self._conversation.send(line), live=live, stop_key="Esc")
+        if _is_shell_command(line):
+            with self._view:
+                self._view.wait("Running")
+                workspace = Path(conversation.spec.workspace)
+                conversation.unsent.append(await run_users_command(line[1:].strip(), workspace, conversation.settings))
+            return
+        is_typed = conversation.spec.output_schema is not None
+        result = await show_updates(self._send(line), self._view, streams_text=not is_typed)
         if result is None:
             return
         if not result.succeeded:
             raise FabricaError(f"{result.error}{' /resume goes on from here.' if result.steps else ''}")
-        if not live:
+        if is_typed:
             say(result.output_text)
         show_sources(result)
 
-    async def _greet(self) -> None:
-        conversation = self._conversation
-        history = await conversation.load()
-        aside(f"{'Continuing' if history else 'New'} session {conversation.name}. /help lists the commands.")
-        if plan := plan_notice(conversation.model):
-            aside(plan)
-        if isinstance(conversation.agent.instructions, CodingContext):
-            conversation.agent.instructions()  # it lists what it loads
-        if conversation.is_mid_turn:
-            aside("Its last turn did not finish. /resume goes on with it.", "yellow")
-        elif history and isinstance(history[-1], AssistantMessage):
-            aside(f"\n{clip(history[-1].text, _RECAP_CHARS)}")
+    async def _run_beside(self, line: str) -> None:
+        show_users_line(line)
+        try:
+            await show_updates(self._send(line), LiveView(enabled=False))
+        except (FabricaError, OSError) as error:
+            aside(f"Error: {error}", "red")
+
+    def _send(self, line: str) -> Updates:
+        if line.rstrip() == "/help":
+            say_table(KEYS.items())
+            say()
+        return self._conversation.send(line)
+
+    async def _ask(self, question: str, options: Sequence[str], is_approval: bool) -> str:
+        return await self.prompt.ask(question, options, is_approval=is_approval)
 
     def _status(self) -> str:
-        conversation = self._conversation
-        model = conversation.model
-        effort = conversation.settings.reasoning_effort or model.reasoning_effort
-        parts = [f"{model.name} {effort}" if effort else model.name]
-        if conversation.context_tokens:
-            parts.append(f"context {conversation.context_tokens / model.context_window:.0%} full")
-        parts += [f"{each.label} {each.used_percent:.0f}% used" for each in (conversation.quota or Quota()).windows]
-        parts.append(f"{conversation.usage.total.total_tokens:,} tokens")
-        return " · ".join(parts)
+        if self.prompt.answer:
+            return "Enter answers · Esc stops"
+        if self.is_busy and self.prompt.buffer.text:
+            return "Enter steers this turn · Tab queues for afterwards · Esc stops"
+        if self.prompt.question:
+            return "Esc stops"
+        return status_line(self._conversation)
+
+    def _waiting(self) -> list[str]:
+        steering = [f"  ↳ at the next step: {text}" for text in self._conversation.waiting_messages()]
+        return [*steering, *(f"  ↳ afterwards: {line}" for line in self._queued)]
+
+    def _beside(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._side_tasks.add(task)
+        task.add_done_callback(self._side_tasks.discard)
 
     async def _learn_quota(self) -> None:
         with suppress(FabricaError):  # the first turn will report whatever is wrong
             quota = await self._conversation.model.quota()
             self._conversation.quota = self._conversation.quota or quota
-            self._editor.app.invalidate()
+            self.prompt.refresh()
+
+
+def _is_shell_command(line: str) -> bool:
+    return line.startswith("!") and bool(line[1:].strip())
+
+
+def _earlier_prompts() -> list[str]:
+    with Store() as store:
+        return [text for text in views.recent_prompts(store) if not is_own_message(TextMessage(text))]

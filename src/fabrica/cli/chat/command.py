@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 import click
 
-from fabrica.app.conversation import Conversation, User, new_session_name
+from fabrica.app.conversation import new_session_name
 from fabrica.app.spec import AgentSpec
 from fabrica.cli.agent_options import conversation_options
 from fabrica.cli.options import model_options
-from fabrica.cli.output import global_flag
-from fabrica.cli.terminal.questions import ask_on_terminal, ask_user, decide
 from fabrica.core.messages import Message
 from fabrica.system.settings import Settings
 
@@ -40,12 +38,7 @@ def has_terminal() -> bool:
 def converse(
     session: str | None, spec: AgentSpec, settings: Settings, opening: str, attachments: Sequence[Message] = ()
 ) -> None:
-    from fabrica.app.commands import commands_for
     from fabrica.cli.chat.chat import Chat
 
     name = new_session_name(spec) if session is None else session
-    user = User(decide, ask_user, ask_on_terminal)
-    verbose = global_flag("verbose_diagnostics")
-    conversation = Conversation(spec, settings, name, user, commands_for(spec), verbose=verbose)
-    conversation.unsent += attachments
-    asyncio.run(Chat(conversation).run(opening))
+    asyncio.run(Chat(spec, settings, name).run(opening, attachments))

@@ -3,18 +3,29 @@
 import re
 import sys
 
+from fabrica.app.conversation import typed_text
 from fabrica.app.wording import counted
 from fabrica.cli.output import global_flag
-from fabrica.cli.terminal.lines import aside, diff_lines, fitted
+from fabrica.cli.terminal.lines import aside, diff_lines, fitted, show_users_line
 from fabrica.cli.terminal.live import LiveView
-from fabrica.core.events import Event, ProgressEvent, ReasoningEvent, RetryEvent, ToolEvent, ToolExecutionResult
+from fabrica.core.events import (
+    ChildEvent,
+    Event,
+    ProgressEvent,
+    ReasoningEvent,
+    RetryEvent,
+    SteeringEvent,
+    ToolEvent,
+    ToolExecutionResult,
+)
 from fabrica.core.notices import retry_notice
 from fabrica.core.records import to_json
 from fabrica.core.text import revealed
 
 _READ_TOOL = "read_file"
 _COMMAND_TOOL = "run_command"
-_EDIT_TOOLS = ("apply_patch", "write_file", "edit_file")  # their progress is the diff that they made
+_EDIT_TOOLS = ("apply_patch", "write_file", "edit_file")
+_SHOWN_AT_START = (_COMMAND_TOOL, *_EDIT_TOOLS)
 _QUESTION_TOOL = "ask_user"  # the question shows itself
 _ENDING = re.compile(r"\[(exit code \d+|(stopped: .*))\]")  # the last line of a command's result
 _LAST_LINES = {True: 4, False: 12}  # of a command's output, by whether it succeeded
@@ -31,11 +42,14 @@ def shows_activity() -> bool:
 class Activity:
     def __init__(self, view: LiveView) -> None:
         self._verbose = shows_activity()
-        self.has_used_tools = False
+        self.needs_gap = view.is_in_chat  # between what is above and the next text of the answer
         self._view = view
+        self._last_call_id: str | None = None  # of the call that is printed, if its result is not
 
     def show(self, event: Event) -> None:
-        if isinstance(event, ProgressEvent) and event.tool_name not in _EDIT_TOOLS and self._view.enabled:
+        while isinstance(event, ChildEvent):
+            event = event.event
+        if isinstance(event, ProgressEvent) and self._view.enabled and event.tool_name not in _EDIT_TOOLS:
             self._view.add_progress(event.text)
             return
         self._view.pause(void=isinstance(event, RetryEvent))
@@ -43,20 +57,27 @@ class Activity:
             aside(notice, "yellow")
         elif self._verbose:
             self._print(event)
-        is_running = isinstance(event, ToolEvent) and event.phase == "start"
-        self._view.wait("Running" if is_running else "Working")
+        if isinstance(event, ToolEvent) and event.phase == "start":
+            self._view.wait("Running" if event.tool_name in _SHOWN_AT_START else fitted(f"Running {event.tool_name}"))
+        else:
+            self._view.wait(retry_in=event.delay if isinstance(event, RetryEvent) else 0)
 
     def _print(self, event: Event) -> None:
         if isinstance(event, ToolEvent) and event.tool_name != _QUESTION_TOOL:
-            self.has_used_tools = True
-            if event.result:
-                _print_result(event.tool_name, event.result)
-            else:
+            self.needs_gap = True
+            # Reads run together, so each is printed when it ends, with its result.
+            if event.call_id != self._last_call_id and (event.result or event.tool_name in _SHOWN_AT_START):
+                self._last_call_id = event.call_id
                 self._print_call(event)
+            if event.result:
+                self._last_call_id = None
+                _print_result(event.tool_name, event.result)
         elif isinstance(event, ProgressEvent) and event.tool_name in _EDIT_TOOLS:
             if not self._view.has_just_shown(revealed(event.text)):
                 _print_diff(revealed(event.text))
-        elif isinstance(event, ProgressEvent) and event.tool_name != _COMMAND_TOOL:
+        elif isinstance(event, SteeringEvent) and (text := typed_text(event.message)):
+            show_users_line(text)
+        elif isinstance(event, ProgressEvent) and event.tool_name not in _SHOWN_AT_START:
             aside(fitted(f"  │ {event.text}"))
         elif isinstance(event, ReasoningEvent) and event.focus == "commentary":
             aside(event.reasoning)

@@ -9,6 +9,7 @@ from fabrica.cli.output import note
 from fabrica.cli.terminal.screen import size, styled
 from fabrica.core.text import printable
 
+MARK = "› "  # before what the user writes
 _MAX_LINE_CHARS = 1000  # more than any screen is wide
 _HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
@@ -23,6 +24,11 @@ def aside(text: str, style: str = "dim", *, wrap: bool = True) -> None:
         wrapper = TextWrapper(size(sys.stderr).columns, break_long_words=False, break_on_hyphens=False)
         lines = [wrapper.fill(line) for line in lines]
     print(styled("\n".join(lines), style), file=sys.stderr, flush=True)
+
+
+def show_users_line(text: str) -> None:
+    lines = printable(text).rstrip().split("\n")
+    print(f"\n{styled(MARK, 'cyan')}" + "\n  ".join(styled(line, "bold") for line in lines), flush=True)
 
 
 def fitted(text: str, suffix: str = "") -> str:

@@ -12,24 +12,24 @@ from fabrica.cli.terminal.activity import Activity, shows_activity
 from fabrica.cli.terminal.lines import aside, diff_lines
 from fabrica.cli.terminal.live import LiveView
 from fabrica.cli.terminal.screen import styled
-from fabrica.core.events import TextDeltaEvent, result_of
+from fabrica.core.events import Event, TextDeltaEvent, result_of
 from fabrica.core.messages import Message, ToolCallResult
+from fabrica.core.records import fields_of
 from fabrica.core.results import RunResult
 from fabrica.core.text import revealed
 
 
-async def show_updates(updates: Updates, *, live: bool, stop_key: str = "Ctrl-C") -> RunResult[Any] | None:
-    """Draw the updates, and return the result of the run among them. If `live`, text is drawn while it arrives."""
+async def show_updates(updates: Updates, view: LiveView, *, streams_text: bool = True) -> RunResult[Any] | None:
+    """Draw the updates, and return the result of the run among them."""
     result = None
-    streamed = False
-    with LiveView(enabled=live, stop_key=stop_key) as view:
-        activity = Activity(view)
+    has_streamed = False
+    activity = Activity(view)
+    with view:
         async with aclosing(updates):
             async for update in updates:
                 if isinstance(update, TextDeltaEvent):
-                    streamed = True
-                    if live:
-                        view.add_text(update.text, after_gap=activity.has_used_tools)
+                    has_streamed = True
+                    view.add_text(update.text if streams_text else "", after_gap=activity.needs_gap)
                 elif isinstance(update, Working):
                     view.wait(update.label)
                 elif isinstance(update, Notice | Table | Diff):
@@ -38,9 +38,22 @@ async def show_updates(updates: Updates, *, live: bool, stop_key: str = "Ctrl-C"
                 else:
                     activity.show(update)
                     result = result_of(update)
-        if live and not streamed and result and result.output_text:  # a session that had already finished
+        if streams_text and result and not has_streamed:  # a session that had already finished
             view.add_text(result.output_text)
-        return result
+    return result
+
+
+async def print_events(updates: Updates, session: str | None) -> RunResult[Any] | None:
+    """Print each of a run's events as a line of JSON. The last one's `result` is what `--json` would print."""
+    result = None
+    async with aclosing(updates):
+        async for update in updates:
+            if isinstance(update, Event):
+                fields = fields_of(update)
+                if result := result_of(update):
+                    fields["result"] = _document(result, session)
+                print_json(fields, indent=None)
+    return result
 
 
 def show_notices(notices: Iterable[Notice | Table | Diff]) -> None:
@@ -71,29 +84,15 @@ def show_sources(result: RunResult[Any]) -> None:
 
 def finish(result: RunResult[Any], *, as_json: bool, shown: bool = False, session: str | None = None) -> None:
     """Print the outcome, unless it was `shown` live, and end with status 1 if the run failed."""
-    denied = [{"tool_name": each.tool_name, "message": _reason(each)} for each in _denied_calls(result)]
     if as_json:
-        print_json(
-            {
-                "status": result.status,
-                "output_text": result.output_text if result.succeeded else None,
-                "output": result.output if result.succeeded else None,
-                "error": result.error,
-                "steps": result.steps,
-                "models": list(result.usage_by_model),
-                "usage": result.usage,
-                "citations": _sources(result),
-                "denied": denied,
-                "session": session,
-            }
-        )
+        print_json(_document(result, session))
     elif result.succeeded:
         if not shown:
             say(result.output_text.removesuffix("\n"))
         show_sources(result)
     if not shows_activity():
-        for call in denied:
-            note(f"Denied {call['tool_name']}: {call['message']}")
+        for call in _denied_calls(result):
+            note(f"Denied {call.tool_name}: {_reason(call)}")
     report_usage(result.usage_by_model)
     if result.succeeded:
         return
@@ -104,6 +103,22 @@ def finish(result: RunResult[Any], *, as_json: bool, shown: bool = False, sessio
 
 def sessions_command(action: str, session: str) -> str:
     return f"fabrica sessions {action} {'-- ' * session.startswith('-')}{shlex.quote(session)}"
+
+
+def _document(result: RunResult[Any], session: str | None) -> dict[str, Any]:
+    denied = [{"tool_name": each.tool_name, "message": _reason(each)} for each in _denied_calls(result)]
+    return {
+        "status": result.status,
+        "output_text": result.output_text if result.succeeded else None,
+        "output": result.output if result.succeeded else None,
+        "error": result.error,
+        "steps": result.steps,
+        "models": list(result.usage_by_model),
+        "usage": result.usage,
+        "citations": _sources(result),
+        "denied": denied,
+        "session": session,
+    }
 
 
 def _sources(result: RunResult[Any]) -> list[dict[str, str]]:

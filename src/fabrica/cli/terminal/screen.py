@@ -22,7 +22,7 @@ class Screen:
 
     def draw(self, settled: Sequence[str] = (), draft: Sequence[str] = ()) -> None:
         """Print `settled` for good, and `draft` until the next call. Of a tall draft, only the end is shown."""
-        draft = [] if os.environ.get("TERM") == "dumb" else draft[-max(1, size(sys.stdout).lines // 2) :]
+        draft = [] if is_dumb() else draft[-max(1, size(sys.stdout).lines // 2) :]
         text = (_ERASE if self._drafting else "") + "".join(f"{line}\n" for line in settled)
         if draft:
             back = f"\x1b[{len(draft) - 1}A" if len(draft) > 1 else ""
@@ -58,8 +58,13 @@ def size(stream: Any) -> os.terminal_size:
     return os.terminal_size((80, 24))
 
 
+def is_dumb() -> bool:
+    """Whether the terminal takes no escape sequences."""
+    return os.environ.get("TERM") == "dumb"
+
+
 def styled(text: str, style: str) -> str:
     """`text` is already safe for a terminal."""
-    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not style:
+    if os.environ.get("NO_COLOR") or is_dumb() or not style:
         return text
     return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
