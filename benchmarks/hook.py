@@ -1,6 +1,6 @@
 """The router hook's whole process, against `python -c pass`, in interleaved runs.
 
-python benchmarks/hook.py [ROUNDS]      exits 1 if the hook takes over 2.0 times as long
+python benchmarks/hook.py [ROUNDS]      exits 1 if the hook takes over 4.5 times as long
 """
 
 import compileall
@@ -16,7 +16,7 @@ from pathlib import Path
 import fabrica
 from fabrica.router import install_user_config
 
-TARGET = 2.0
+TARGET = 4.5
 LAUNCHER = str(Path(sys.executable).with_name("fabrica-router-hook"))
 CAPTURES = json.loads((Path(__file__).parents[1] / "tests/unit/router/captures.json").read_text())
 

@@ -1,9 +1,10 @@
 """Fabrica puts a ChatGPT (Codex) subscription to work from Python and the shell."""
 
+from typing import TYPE_CHECKING
+
 from fabrica.core.lazy import lazy_exports
 from fabrica.core.version import __version__ as __version__
 
-TYPE_CHECKING = False  # see core/lazy.py
 if TYPE_CHECKING:
     from fabrica.agent.facade import Agent, AgentOptions, Compaction, Handoff
     from fabrica.core.approval import PAUSE, Consent

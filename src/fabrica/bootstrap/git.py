@@ -8,13 +8,6 @@ from fabrica.core.tools import RegisteredTool
 from fabrica.git.repository import TIMEOUT
 from fabrica.git.tools import MAX_CHARS, git_context_tools, staged_git_tools
 
-__all__ = [
-    "GitContextToolOptions",
-    "StagedGitToolOptions",
-    "create_git_context_registered_tools",
-    "create_staged_git_registered_tools",
-]
-
 
 @dataclass(frozen=True)
 class StagedGitToolOptions:

@@ -14,12 +14,6 @@ from fabrica.system.extras import require_extra
 if TYPE_CHECKING:
     from fabrica.integrations.pydantic_ai import PydanticAICompletionRequest, PydanticAIToolAwareTurnRequest
 
-__all__ = [
-    "create_codex_pydantic_ai_local_agent_runtime",
-    "create_pydantic_ai_local_agent_runtime",
-    "create_pydantic_ai_registered_tool_loop_runtime",
-]
-
 
 class Completion(Protocol):
     def complete(self, request: "PydanticAICompletionRequest") -> str | Awaitable[str]: ...

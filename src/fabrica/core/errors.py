@@ -15,10 +15,9 @@ FabricaError
     └── QuotaError
 """
 
-TYPE_CHECKING = False  # the router's hook imports this module, and cannot afford `typing`
-if TYPE_CHECKING:
-    from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+if TYPE_CHECKING:
     from fabrica.core.details import Details
     from fabrica.core.usage import Usage
 

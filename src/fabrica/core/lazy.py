@@ -1,12 +1,7 @@
 """Package exports that load on first use, so that a program pays only for what it touches."""
 
-from __future__ import annotations
-
 import sys
-
-TYPE_CHECKING = False  # importing `typing` would double the start-up time of the router's hook
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from collections.abc import Callable
 
 
 def lazy_exports(package: str, modules: dict[str, str]) -> tuple[Callable[[str], object], Callable[[], list[str]]]:

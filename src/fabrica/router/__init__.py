@@ -1,8 +1,9 @@
 """Hold Codex subagents to a routing policy: the policy, its hooks and their installer."""
 
+from typing import TYPE_CHECKING
+
 from fabrica.core.lazy import lazy_exports
 
-TYPE_CHECKING = False  # the hook starts here, and has no time to import `typing`
 if TYPE_CHECKING:
     from fabrica.router.documents import (
         handle_pre_tool_use_document,

@@ -1,18 +1,13 @@
 """`fabrica-router-hook`: one JSON document from Codex on stdin, and at most one on stdout.
 
-It starts once for every spawn, so nothing that it imports may import `re`, `typing`, `contextlib` or `pathlib`.
+It starts once for every spawn, so it imports little, and only the standard library.
 """
-
-from __future__ import annotations
 
 import faulthandler
 import gc
 import os
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
+from typing import NoReturn
 
 EVENTS = {"pre-tool-use": "PreToolUse", "session-start": "SessionStart", "subagent-start": "SubagentStart"}
 TIMEOUT_SECONDS = 10

@@ -1,20 +1,14 @@
 """The log of allowed and denied spawns. It never holds a task's text or name."""
 
-from __future__ import annotations
-
 import fcntl
+import json
 import os
 import time
+from typing import Any
 
-from fabrica.router import quick_json
+from fabrica.router.protocol import PreToolUseInput
 from fabrica.router.spawns import ROUTING_FIELDS
 from fabrica.router.state import LOG, OLDER_LOG, private, state_path
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from fabrica.router.protocol import PreToolUseInput
 
 _ROTATE_BYTES = 2**20
 _FIELDS = {"version", "time", "session_id", "decision", "from_child", *ROUTING_FIELDS, "reason"}
@@ -34,7 +28,7 @@ def record(codex_home: str, call: PreToolUseInput, objection: str | None) -> Non
     path = state_path(codex_home, LOG)
     with open(path, "a", opener=private) as log:
         fcntl.flock(log, fcntl.LOCK_EX)
-        log.write(f"{quick_json.dumps(entry)}\n")
+        log.write(f"{json.dumps(entry)}\n")
         if log.tell() > _ROTATE_BYTES and os.path.samestat(os.fstat(log.fileno()), os.stat(path)):
             os.replace(path, state_path(codex_home, OLDER_LOG))
 
@@ -53,7 +47,7 @@ def recent_decisions(codex_home: str | os.PathLike[str], limit: int) -> list[dic
 
 def _entry(line: bytes) -> dict[str, Any] | None:
     try:
-        entry = quick_json.loads(line)
+        entry = json.loads(line)
     except ValueError:  # cut short by a full disk
         return None
     return entry if isinstance(entry, dict) and entry.keys() >= _FIELDS else None

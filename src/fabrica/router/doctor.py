@@ -23,7 +23,7 @@ from fabrica.router.planning import AnyPath
 from fabrica.router.policy import PROHIBITED_EFFORT, PROHIBITED_REASON, RoutingPolicy, load_policy
 from fabrica.router.receipt import Receipt
 from fabrica.router.role_files import Role, config_files, hooks_are_off
-from fabrica.router.toml_files import WHOLE_TABLE, TomlReader
+from fabrica.router.toml_files import read_toml
 from fabrica.router.transaction import Home
 from fabrica.system.app_server import AppServer
 from fabrica.system.process import run_process
@@ -172,10 +172,7 @@ def _model_problems(catalog: dict[str, CatalogModel], policy: RoutingPolicy) -> 
 def _bypass_checks(home: Home, cwd: str, policy: RoutingPolicy) -> Iterator[Check]:
     for path in config_files(str(home.path), cwd):
         with suppress(InputError):  # reported with the roles
-            yield from (
-                Check("bypass", "warning", f"{path}: {each}")
-                for each in _bypasses(TomlReader().read(path, WHOLE_TABLE, dict))
-            )
+            yield from (Check("bypass", "warning", f"{path}: {each}") for each in _bypasses(read_toml(path)))
     roles = health.user_roles(home, cwd)
     with suppress(InstallationError):
         yield from _partial_pins(parse_config(home.read(CONFIG)), roles, policy)

@@ -19,3 +19,9 @@ class InstallationError(ConfigurationError):
     """An install or a rollback refused. `code` is the status that the report would have."""
 
     code = "installation_conflict"
+
+
+def shown(value: object) -> str:
+    """A value from outside, short and harmless enough for a message."""
+    text = repr(value[:200] if isinstance(value, str) else value)
+    return text if len(text) <= 80 else f"{text[:79]}…"

@@ -14,7 +14,6 @@ from fabrica.router.policy import load_policy
 from fabrica.router.receipt import Receipt
 from fabrica.router.role_files import Role, find_roles, hooks_are_off
 from fabrica.router.takeover import PUBLISHED, has_published_hooks
-from fabrica.router.toml_files import TomlReader
 from fabrica.router.transaction import Home
 
 _REINSTALL = "Run `fabrica router rollback`, then `install`, with --policy if you had your own."
@@ -83,7 +82,7 @@ def policy_problems(home: Home) -> Iterator[ConfigurationError]:
 
 def user_roles(home: Home, cwd: str | None = None) -> list[Role]:
     try:
-        return find_roles(str(home.path), cwd, TomlReader())
+        return find_roles(str(home.path), cwd)
     except InputError as error:
         raise InstallationError(str(error)) from None
 

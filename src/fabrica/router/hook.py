@@ -1,12 +1,11 @@
 """What the launcher answers: the pure handlers, joined to what they need from the Codex home."""
 
-from __future__ import annotations
-
-import os
+from collections.abc import Callable
 
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.router import decisions, ledger
-from fabrica.router.policy import DEFAULT_POLICY_FILE, RoutingPolicy, read_policy
+from fabrica.router.errors import shown
+from fabrica.router.policy import RoutingPolicy, load_policy
 from fabrica.router.protocol import (
     HookInput,
     HookOutput,
@@ -20,39 +19,26 @@ from fabrica.router.protocol import (
 from fabrica.router.role_files import Role, find_roles
 from fabrica.router.roles import guidance, role_contracts, session_start_context, subagent_start_context
 from fabrica.router.spawns import denial_for, is_spawn, spawn_objection, validate_pre_tool_use
-from fabrica.router.state import CACHE, POLICY, state_path
-from fabrica.router.toml_files import TomlReader
-from fabrica.router.values import shown
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from fabrica.router.state import POLICY, state_path
 
 
 def answer_alone(event: HookInput) -> HookOutput | None:
-    """With no Codex home: the packaged policy, whose parse is kept with the package's bytecode."""
+    """With no Codex home: the packaged policy, applied to the event alone."""
     if isinstance(event, SubagentStartInput):
         return subagent_start_context(event)
-    reader = TomlReader(os.path.join(os.path.dirname(DEFAULT_POLICY_FILE), "__pycache__", CACHE))
-    policy = read_policy(DEFAULT_POLICY_FILE, reader)
-    reader.save()
     if isinstance(event, PreToolUseInput):
-        return validate_pre_tool_use(event, policy)
-    return session_start_context(event, policy)
+        return validate_pre_tool_use(event)
+    return session_start_context(event)
 
 
 class InstalledHook:
     def __init__(self, codex_home: str) -> None:
         self._home = codex_home
-        self._reader = TomlReader(state_path(codex_home, CACHE))
 
     def answer(self, event: HookInput) -> HookOutput | None:
-        try:
-            if isinstance(event, PreToolUseInput):
-                return self._judge(event) if is_spawn(event) else None
-            return self._guide(event) if isinstance(event, SessionStartInput) else self._brief(event)
-        finally:
-            self._reader.save()
+        if isinstance(event, PreToolUseInput):
+            return self._judge(event) if is_spawn(event) else None
+        return self._guide(event) if isinstance(event, SessionStartInput) else self._brief(event)
 
     def _judge(self, call: PreToolUseInput) -> PreToolUseDenyOutput | None:
         try:
@@ -68,7 +54,7 @@ class InstalledHook:
     def _pin_objection(self, call: PreToolUseInput, policy: RoutingPolicy) -> str | None:
         assert isinstance(call.tool_input, dict)
         name, model, effort = (call.tool_input[key] for key in ("agent_type", "model", "reasoning_effort"))
-        for role in find_roles(self._home, call.cwd, self._reader):
+        for role in find_roles(self._home, call.cwd):
             if role.name in (name.strip(), None) and (objection := pin_objection(role, model, effort, policy)):
                 return objection
         return None
@@ -97,10 +83,10 @@ class InstalledHook:
         return contract if contract and start.agent_type not in self._users_own(start.cwd) else None
 
     def _policy(self) -> RoutingPolicy:
-        return read_policy(state_path(self._home, POLICY), self._reader)
+        return load_policy(state_path(self._home, POLICY))
 
     def _users_own(self, cwd: str) -> set[str | None]:
-        return {role.name for role in find_roles(self._home, cwd, self._reader) if role.is_users_own}
+        return {role.name for role in find_roles(self._home, cwd) if role.is_users_own}
 
 
 def pin_objection(role: Role, model: str, effort: str, policy: RoutingPolicy) -> str | None:

@@ -12,9 +12,8 @@ from typing import Any
 
 from fabrica.core.errors import InputError
 from fabrica.router.commands import EVENTS, TIMEOUT_SECONDS
-from fabrica.router.errors import InstallationError
+from fabrica.router.errors import InstallationError, shown
 from fabrica.router.protocol import strict_json
-from fabrica.router.values import shown
 from fabrica.system.files import decode_text
 
 HOOKS = "hooks.json"

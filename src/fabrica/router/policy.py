@@ -1,17 +1,12 @@
 """The routing policy: which model and effort a child may use, and how many children there may be."""
 
-from __future__ import annotations
-
 import os
+from dataclasses import dataclass
+from typing import Any
 
 from fabrica.core.errors import ConfigurationError, InputError
-from fabrica.router.errors import PolicyViolation
-from fabrica.router.toml_files import WHOLE_TABLE, TomlReader
-from fabrica.router.values import Value, shown
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from fabrica.router.errors import PolicyViolation, shown
+from fabrica.router.toml_files import read_toml
 
 DEFAULT_POLICY_FILE = os.path.join(os.path.dirname(__file__), "default_policy.toml")
 PROHIBITED_EFFORT = "ultra"
@@ -19,13 +14,14 @@ PROHIBITED_REASON = f"child reasoning effort '{PROHIBITED_EFFORT}' is prohibited
 MAX_ROUTES = 200  # all of them must fit in the context that a hook may add
 
 
-class Route(Value):
+@dataclass(frozen=True)
+class Route:
     """A model and a reasoning effort on which a child may run: `Route("gpt-5.6-sol", "high")`."""
 
     model: str
     effort: str
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         for key, value in vars(self).items():
             if not isinstance(value, str) or not value.isprintable() or value.split() != [value] or len(value) > 100:
                 raise _invalid(f"`{key}` must be a name of up to 100 characters with no spaces, not {shown(value)}")
@@ -38,7 +34,8 @@ class Route(Value):
         return f"{self.model}/{self.effort}"
 
 
-class RoutingPolicy(Value):
+@dataclass(frozen=True)
+class RoutingPolicy:
     """The routes that children may use, and the limits on spawning them. `load_policy` reads one from a file.
 
     Attributes:
@@ -55,7 +52,7 @@ class RoutingPolicy(Value):
     allow_nested: bool = True
     allow_numeric_fork_turns: bool = True
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         if not self.routine:
             raise _invalid("`routine` needs at least one route. To forbid all children, also set max_children = 0")
         if not all(isinstance(route, Route) for route in self.routes):
@@ -95,7 +92,11 @@ class RoutingPolicy(Value):
 
 def load_policy(path: str | os.PathLike[str] | None = None) -> RoutingPolicy:
     """Read a policy file, or with None the packaged default. A broken file raises; nothing stands in for it."""
-    return read_policy(DEFAULT_POLICY_FILE if path is None else os.path.expanduser(path), TomlReader())
+    file = DEFAULT_POLICY_FILE if path is None else os.path.expanduser(path)
+    try:
+        return policy_from(read_toml(file), file)
+    except InputError as error:
+        raise ConfigurationError(str(error), code="invalid_policy") from None
 
 
 def routine_routes() -> tuple[Route, ...]:
@@ -116,13 +117,6 @@ def validate_child_effort(effort: str, policy: RoutingPolicy | None = None) -> s
     if not any(route.effort == effort for route in policy.routes):
         raise PolicyViolation(f"child reasoning effort {shown(effort)} is not in the policy. {policy._offer()}")
     return effort
-
-
-def read_policy(path: str, reader: TomlReader) -> RoutingPolicy:
-    try:
-        return policy_from(reader.read(path, WHOLE_TABLE, dict), path)
-    except InputError as error:
-        raise ConfigurationError(str(error), code="invalid_policy") from None
 
 
 def policy_from(table: dict[str, Any], name: str) -> RoutingPolicy:

@@ -1,19 +1,16 @@
 """The documents that Codex and its hooks exchange."""
 
-from __future__ import annotations
+import json
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
-from fabrica.router import quick_json
-from fabrica.router.errors import ProtocolViolation
-from fabrica.router.values import Value, shown
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, NoReturn
+from fabrica.router.errors import ProtocolViolation, shown
 
 MAX_DOCUMENT_BYTES = 64 * 2**20  # a spawn may carry images
 
 
-class PreToolUseInput(Value):
+@dataclass(frozen=True)
+class PreToolUseInput:
     """What Codex sends before a tool call. For a spawn, `tool_input` holds the route."""
 
     session_id: str
@@ -33,7 +30,8 @@ class PreToolUseInput(Value):
     workspace_cwd: str | None = None
 
 
-class SessionStartInput(Value):
+@dataclass(frozen=True)
+class SessionStartInput:
     """What Codex sends when a root session starts. `source` is `startup` for a fresh one."""
 
     session_id: str
@@ -44,7 +42,8 @@ class SessionStartInput(Value):
     source: str
 
 
-class SubagentStartInput(Value):
+@dataclass(frozen=True)
+class SubagentStartInput:
     """What Codex sends when a child starts. `model` is the one that the child really has."""
 
     session_id: str
@@ -57,33 +56,36 @@ class SubagentStartInput(Value):
     agent_type: str
 
 
-class PreToolUseDenyOutput(Value):
+@dataclass(frozen=True)
+class PreToolUseDenyOutput:
     """Stops a tool call. The calling model reads `reason` and `additional_context`."""
 
     reason: str
     additional_context: str | None = None
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         _require_text("reason", self.reason)  # Codex starts the child if a denial has none
         if self.additional_context is not None:
             _require_text("additional_context", self.additional_context)
 
 
-class SessionStartOutput(Value):
+@dataclass(frozen=True)
+class SessionStartOutput:
     """Text that Codex adds to a root session as a developer message."""
 
     additional_context: str
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         _require_text("additional_context", self.additional_context)
 
 
-class SubagentStartOutput(Value):
+@dataclass(frozen=True)
+class SubagentStartOutput:
     """Text that Codex adds to a child as a developer message."""
 
     additional_context: str
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         _require_text("additional_context", self.additional_context)
 
 
@@ -95,12 +97,7 @@ _INPUTS: dict[str, type[HookInput]] = {
     "SessionStart": SessionStartInput,
     "SubagentStart": SubagentStartInput,
 }
-_TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {  # by the annotations above
-    "str": (str, "a string"),
-    "str | None": ((str, type(None)), "a string or null"),
-    "bool | None": ((bool, type(None)), "true, false or null"),
-    "object": (object, "any value"),
-}
+_TYPE_NAMES: dict[object, str] = {str: "a string", str | None: "a string or null", bool | None: "true, false or null"}
 _CHOICES = {
     "permission_mode": ("default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"),
     "source": ("startup", "resume", "clear", "compact", "fork"),
@@ -128,12 +125,11 @@ def parse_event(document: str | bytes, events: tuple[str, ...], *, strict: bool)
     if strict and (unknown := fields.keys() - kind.__annotations__.keys()):
         raise ProtocolViolation(f"unknown field {shown(min(unknown))} in {event}")
     for name, annotation in kind.__annotations__.items():
-        types, wanted = _TYPES[annotation]
         if name not in fields:
             if not hasattr(kind, name):
                 raise ProtocolViolation(f"missing field '{name}' in {event}")
-        elif not isinstance(fields[name], types):
-            raise ProtocolViolation(f"field '{name}' must be {wanted}")
+        elif not isinstance(fields[name], annotation):
+            raise ProtocolViolation(f"field '{name}' must be {_TYPE_NAMES[annotation]}")
         elif strict and name in _CHOICES and fields[name] not in _CHOICES[name]:
             raise ProtocolViolation(f"unsupported {name} {shown(fields[name])}")
     return kind(**{name: fields[name] for name in kind.__annotations__ if name in fields})
@@ -152,7 +148,7 @@ def encode_hook_output(output: HookOutput) -> str:
     if output.additional_context:
         body["additionalContext"] = output.additional_context
     # Codex cannot parse a lone surrogate, as from a file name that is not UTF-8, and would drop the answer.
-    return quick_json.dumps(
+    return json.dumps(
         {"hookSpecificOutput": {key: text.encode(errors="replace").decode() for key, text in body.items()}}
     )
 
@@ -160,7 +156,7 @@ def encode_hook_output(output: HookOutput) -> str:
 def strict_json(document: str | bytes) -> Any:
     """Raises `ValueError` also for a duplicate key, NaN, Infinity and a number that overflows."""
     try:
-        return quick_json.loads(
+        return json.loads(
             document, object_pairs_hook=_unique, parse_constant=_refuse, parse_float=_finite, parse_int=_integer
         )
     except RecursionError:

@@ -1,24 +1,20 @@
 """The roles that users define for Codex. A role's file overrides a spawn's route, and Codex does not tell hooks."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from fabrica.core.errors import InputError
 from fabrica.router.roles import MANAGED_MARK
-from fabrica.router.toml_files import DECLARED_ROLES, ROLE_SETTINGS, TomlReader
-from fabrica.router.values import Value
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
+from fabrica.router.toml_files import read_toml
 
 _SYSTEM_FOLDER = "/etc/codex"
 _MAX_FOLDERS = 1000  # under one `agents`
 
 
-class Role(Value):
+@dataclass(frozen=True)
+class Role:
     """One definition of a role. `problem` says why its file, or a whole config (`name` is None), cannot be read."""
 
     name: str | None
@@ -34,14 +30,14 @@ class Role(Value):
         return self.description is not None and not self.description.endswith(MANAGED_MARK)
 
 
-def find_roles(codex_home: str, cwd: str | None, reader: TomlReader) -> list[Role]:
+def find_roles(codex_home: str, cwd: str | None) -> list[Role]:
     """Every definition that a session in `cwd` may use. A hook cannot tell which profile is on or what is trusted."""
     roles: list[Role] = []
     for config in config_files(codex_home, cwd):
-        roles += _declared_in(config, reader)
+        roles += _declared_in(config)
     declared = {role.path for role in roles}
     for folder in _layers(codex_home, cwd):
-        roles += [_from_file(path, reader) for path in _toml_under(f"{folder}/agents") if path not in declared]
+        roles += [_from_file(path) for path in _toml_under(f"{folder}/agents") if path not in declared]
     return roles
 
 
@@ -68,9 +64,9 @@ def _layers(codex_home: str, cwd: str | None) -> list[str]:
     return list(dict.fromkeys([_SYSTEM_FOLDER, codex_home, *(os.path.join(each, ".codex") for each in folders)]))
 
 
-def _declared_in(config: str, reader: TomlReader) -> Iterator[Role]:
+def _declared_in(config: str) -> Iterator[Role]:
     try:
-        declarations = reader.read(config, DECLARED_ROLES, _declarations)
+        declarations = _declarations(read_toml(config))
     except InputError as error:
         yield Role(None, config, problem=str(error))
         return
@@ -79,19 +75,25 @@ def _declared_in(config: str, reader: TomlReader) -> Iterator[Role]:
             yield Role(name, config, description)
         else:
             path = os.path.normpath(os.path.join(os.path.dirname(config), os.path.expanduser(file)))
-            yield _from_file(path, reader, name, description)
+            yield _from_file(path, name, description)
 
 
-def _from_file(path: str, reader: TomlReader, name: str | None = None, description: str | None = None) -> Role:
+def _from_file(path: str, name: str | None = None, description: str | None = None) -> Role:
     name = name or os.path.basename(path).removesuffix(".toml")
     if not os.path.isfile(path):
         return Role(name, path, description, problem=f"{path} is not a file.")
     try:
-        stated = reader.read(path, ROLE_SETTINGS, _role_settings)
+        table = read_toml(path)
     except InputError as error:
         return Role(name, path, description, problem=str(error))
-    name, description = stated.get("name", name), stated.get("description", description)
-    return Role(name, path, description, stated.get("model"), stated.get("effort"), stated["hooks_off"])
+    return Role(
+        name=_text(table, "name") or name,
+        path=path,
+        description=_text(table, "description") or description,
+        model=_text(table, "model"),
+        effort=_text(table, "model_reasoning_effort"),
+        hooks_off=hooks_are_off(table),
+    )
 
 
 def _toml_under(root: str) -> Iterator[str]:
@@ -110,12 +112,6 @@ def _declarations(config: dict[str, Any]) -> dict[str, Any]:
     agents = config.get("agents")
     tables = {name: each for name, each in agents.items() if isinstance(each, dict)} if isinstance(agents, dict) else {}
     return {name: [_text(each, "description"), _text(each, "config_file")] for name, each in tables.items()}
-
-
-def _role_settings(table: dict[str, Any]) -> dict[str, Any]:
-    keys = {"name": "name", "description": "description", "model": "model", "effort": "model_reasoning_effort"}
-    stated = {field: text for field, key in keys.items() if (text := _text(table, key))}
-    return {**stated, "hooks_off": hooks_are_off(table)}
 
 
 def _text(table: dict[str, Any], key: str) -> str | None:

@@ -1,15 +1,15 @@
 """The four managed roles, and what the root session and each child are told when they start."""
 
-from __future__ import annotations
+from dataclasses import dataclass
 
 from fabrica.router.policy import PROHIBITED_EFFORT, RoutingPolicy, load_policy
 from fabrica.router.protocol import SessionStartInput, SessionStartOutput, SubagentStartInput, SubagentStartOutput
-from fabrica.router.values import Value
 
 MANAGED_MARK = " (Fabrica role)"  # ends each description, and so tells our role from a user's of the same name
 
 
-class RoleContract(Value):
+@dataclass(frozen=True)
+class RoleContract:
     """A managed role: its name, the description that a parent sees, and what the child is told."""
 
     agent_type: str

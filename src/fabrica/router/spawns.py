@@ -1,13 +1,9 @@
 """The validator. It denies a spawn or says nothing, and never rewrites one."""
 
-from __future__ import annotations
+from typing import Any
 
 from fabrica.router.policy import PROHIBITED_EFFORT, PROHIBITED_REASON, RoutingPolicy, load_policy
 from fabrica.router.protocol import PreToolUseDenyOutput, PreToolUseInput
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 ROUTING_FIELDS = ("agent_type", "model", "reasoning_effort")
 

@@ -2,16 +2,11 @@
 
 import os
 
-try:
-    from _blake2 import blake2b  # `hashlib` gives the same, after loading OpenSSL for a tenth of the hook's time
-except ImportError:
-    from hashlib import blake2b
-
 STATE_FOLDER = "fabrica-router"
 RECEIPT = "installation.json"
 JOURNAL = "journal.json"
 POLICY = "policy.toml"
-CACHE = "cache.json"
+OLD_CACHE = "cache.json"  # hooks before 0.3.0 left it, so a rollback removes it
 LOG = "decisions.jsonl"
 OLDER_LOG = "decisions.1.jsonl"
 LEDGERS = "sessions"
@@ -22,6 +17,8 @@ def state_path(codex_home: str | os.PathLike[str], *names: str) -> str:
 
 
 def digest(data: bytes) -> str:
+    from hashlib import blake2b  # it loads OpenSSL, which only a hook that counts children needs
+
     return blake2b(data, digest_size=16).hexdigest()
 
 

@@ -132,7 +132,7 @@ class Home:
             self.write(changes)
         if operation.kind == "rollback":
             shutil.rmtree(self.state / state.LEDGERS, ignore_errors=True)
-            for name in (state.CACHE, state.LOG, state.OLDER_LOG):
+            for name in (state.OLD_CACHE, state.LOG, state.OLDER_LOG):
                 (self.state / name).unlink(missing_ok=True)
         _put(self.journal_file, None)
         self.tidy()

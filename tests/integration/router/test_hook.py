@@ -58,8 +58,7 @@ def test_a_hook_that_hangs_gives_up_before_codex_would():
         assert waiting_for_input.wait(30) == 1 and b"Timeout" in waiting_for_input.stderr.read()
 
 
-def test_the_hook_imports_nothing_slow_once_it_has_seen_the_files(codex_home, hook):
-    hook(spawn())
+def test_the_hook_imports_only_the_standard_library(codex_home, hook):
     code = "import sys; old = {*sys.modules}; from fabrica.router.commands import run; run(sys.argv[1:]); "
     result = run(
         [sys.executable, "-c", f"{code}print(*{{*sys.modules}} - old)", "pre-tool-use", "--codex-home", codex_home],
@@ -67,7 +66,7 @@ def test_the_hook_imports_nothing_slow_once_it_has_seen_the_files(codex_home, ho
     )
     loaded = {name.partition(".")[0] for name in result.stdout.split()}
     assert loaded - sys.stdlib_module_names == {"fabrica"}
-    assert not loaded & {"typing", "dataclasses", "pathlib", "tomllib", "logging", "hashlib", "re", "contextlib"}
+    assert not loaded & {"asyncio", "logging", "subprocess"}
 
 
 def test_a_later_codex_does_not_switch_the_policy_off(hook):
@@ -96,15 +95,6 @@ def test_a_broken_or_missing_policy_blocks_every_spawn(hook, policy, router, tex
     assert "blocked" in hook(event("SessionStart-startup"))["additionalContext"]
     assert hook(event("PreToolUse-v2", tool_name="Bash")) is None
     assert router("status", exit_code=1)["status"] == "invalid_policy"
-
-
-def test_the_cache_holds_no_secret_and_may_be_torn(hook, codex_home):
-    write(codex_home / "config.toml", '[mcp_servers.a.env]\nTOKEN = "hunter2"\n')
-    assert hook(spawn()) is None
-    cache = codex_home / "fabrica-router/cache.json"
-    assert "hunter2" not in cache.read_text()
-    write(cache, cache.read_text()[:-9])
-    assert hook(spawn()) is None and hook(spawn(model="other"))
 
 
 PINNED = role_file("deep", 'model_reasoning_effort = "ultra"')
@@ -226,17 +216,3 @@ def test_the_log_is_bounded_and_survives_a_torn_line(hook, router, codex_home, m
         log.write('{"version": 1, "ti')
     kept = [int(each["agent_type"]) for each in router("log")["decisions"]]
     assert 4 < len(kept) < 12 and kept == list(range(22 - len(kept), 22))
-
-
-def test_the_cache_may_have_unknown_fields_and_a_newer_one_is_rebuilt(hook, codex_home):
-    write(codex_home / "agents/deep.toml", PINNED)
-    denial = hook(spawn(agent_type="deep"))
-    cache = codex_home / "fabrica-router/cache.json"
-    stored = json.loads(cache.read_text())
-    (role,) = (each for key, each in stored["files"].items() if key.startswith("_role_settings:"))
-    role["added_later"] = 1
-    write(cache, json.dumps(stored))
-    assert hook(spawn(agent_type="deep")) == denial and ULTRA in denial[REASON]
-    role["effort"] = "high"
-    write(cache, json.dumps(stored | {"version": 2}))
-    assert hook(spawn(agent_type="deep")) == denial and json.loads(cache.read_text())["version"] == 1
