@@ -38,6 +38,7 @@ nav:
           - guides/sign-in.md
           - guides/models.md
           - guides/local-model.md
+          - guides/credits.md
       - Commands:
           - guides/run.md
           - guides/chat.md
@@ -64,6 +65,7 @@ nav:
       - reference/settings.md
       - reference/troubleshooting.md
       - reference/limits.md
+      - reference/credits.md
       - reference/git-tools.md
       - reference/manifest.md
       - reference/fabric-api.md

@@ -7,7 +7,9 @@ from pydantic import BaseModel
 from fabrica.core.tools import RegisteredTool, ToolDefinition, ToolOutput
 from fabrica.core.usage import Usage
 from fabrica.testing import Reply
+from fabrica.testing.prompt_cache import PromptCache
 
+INSTRUCTIONS = "Be exact." + " Show your work." * 300  # long enough to be cached
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
 PNG_URL = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
 USAGE = Usage(input_tokens=100, output_tokens=20, cached_tokens=60, reasoning_tokens=5)
@@ -49,6 +51,9 @@ def assert_added(backend):
     assert "Be exact." in first.instructions == second.instructions
     known = first.json["input"]
     assert second.json["input"][: len(known)] == known
+    cache = PromptCache()  # the replies have scripted usages, which the backend leaves as they are
+    bills = [cache.input_usage(request.json, request.headers) for request in (first, second)]
+    assert bills[1].cached_tokens == bills[0].input_tokens
     added = second.json["input"][len(known) :]
     assert [item["type"] for item in added[:4]] == ["reasoning", "message", "function_call", "function_call_output"]
     assert added[1]["phase"] == "commentary"

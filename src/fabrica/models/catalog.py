@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from fabrica.core.errors import InputError
 from fabrica.core.records import Record
 from fabrica.core.text import printable
+from fabrica.core.usage import Rate
 from fabrica.models.failures import number
 from fabrica.system import paths
 from fabrica.system.files import read_text, write_atomic
@@ -50,22 +52,13 @@ _BUNDLED_EFFORTS = {
     ),
     "medium": ("gpt-6-sol", "gpt-6-luna", "gpt-5.6-terra", "gpt-5.6-luna", "gpt-5.5"),
 }
-# Ratios of the credit rates on OpenAI's price page of November 2026.
-_RELATIVE_COSTS = {
-    "gpt-6-astra": 5.0,
-    "gpt-6.2-astra": 4.0,
-    "gpt-6.2-sol": 1.0,
-    "gpt-6.1-sol": 1.0,
-    "gpt-6.1-terra": 0.5,
-    "gpt-6-luna": 0.05,
-}
 
 
-def listed_models(document: dict[str, Any]) -> list[ModelInfo]:
+def listed_models(document: dict[str, Any], rates: Mapping[str, Rate]) -> list[ModelInfo]:
     """The visible models, best first."""
     entries = [each for each in tables(document.get("models")) if each.get("slug")]
     entries.sort(key=lambda entry: 1e9 if (rank := number(entry.get("priority"))) is None else rank)
-    return [_info(entry) for entry in entries if entry.get("visibility", "list") == "list"]
+    return [_info(entry, rates) for entry in entries if entry.get("visibility", "list") == "list"]
 
 
 def substitute(models: list[ModelInfo]) -> str:
@@ -118,17 +111,18 @@ def _one_of(choices: tuple[str, ...], value: object) -> str | None:
     return str(value) if value in choices else None
 
 
-def _info(entry: dict[str, Any]) -> ModelInfo:
+def _info(entry: dict[str, Any], rates: Mapping[str, Rate]) -> ModelInfo:
     efforts = [level.get("effort") for level in tables(entry.get("supported_reasoning_levels"))]
     name = printable(str(entry["slug"]))
     verbosity = entry.get("default_verbosity", "low" if entry.get("support_verbosity") else None)
+    unit = rates[DEFAULT_MODEL].input
     return ModelInfo(
         name,
         context_window=int(number(entry.get("context_window")) or 0) or None,
         default_effort=_one_of(EFFORTS, entry.get("default_reasoning_level")),
         efforts=tuple(effort for effort in EFFORTS if effort in efforts),  # the rest are modes of the Codex CLI
         default_verbosity=_one_of(VERBOSITIES, verbosity),
-        relative_cost=_RELATIVE_COSTS.get(name),
+        relative_cost=rates[name].input / unit if name in rates and unit else None,
     )
 
 

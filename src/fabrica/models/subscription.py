@@ -1,15 +1,18 @@
 """What the routes to a ChatGPT subscription share: settings read at first use, and a default model that may move."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from fabrica.core.errors import ConfigurationError, ModelError
 from fabrica.core.ports import ModelRequest, ModelSettings
+from fabrica.core.usage import Rate
 from fabrica.models import catalog
 from fabrica.models.account import Account
 from fabrica.models.dialects.base import Dialect
+from fabrica.models.rates import RATES
 from fabrica.models.remote import RemoteModel
 from fabrica.system.routes import parse_url
 from fabrica.system.settings import Settings, load_settings
@@ -22,6 +25,7 @@ class SubscriptionAccount(Account):
 
     provider: str  # as in `--provider`
     catalog_path = "models"  # under the base URL
+    rates: Mapping[str, Rate] = RATES  # for the catalogue's relative costs
 
     def __init__(self) -> None:
         self._chosen: list[str] = []  # the models that we chose, not the user. The last is the current one
@@ -44,7 +48,7 @@ class SubscriptionAccount(Account):
 
     async def models(self) -> list[catalog.ModelInfo]:
         # The version is Codex's; a low one gets an empty list.
-        models = catalog.listed_models(await self.get(f"{self.catalog_path}?client_version=999.0.0"))
+        models = catalog.listed_models(await self.get(f"{self.catalog_path}?client_version=999.0.0"), self.rates)
         catalog.remember_defaults(models, self.base_url)
         self._model_defaults |= {
             each.name: catalog.Defaults(each.default_effort, each.default_verbosity) for each in models
@@ -107,6 +111,7 @@ class SubscriptionModel(RemoteModel):
             self._fill_from(settings)
             self.account.configure(settings)
             self._set_up_billing(settings)
+            self.account.rates = {**RATES, **self.rates}
             self.account.url("")  # refuses a base URL that the login must not go to
             if "name" not in vars(self):
                 self.name = self.account.default_model()

@@ -15,6 +15,7 @@ from fabrica.integrations.prompt import Prompt
 from fabrica.models import CodexModel, ResponsesModel
 from fabrica.system import ledger
 from fabrica.testing import Fault, LoopbackBackend, RecordedModel, Reply, ScriptedModel
+from tests.support import code_blocks
 from tests.support.fabrics import write_team
 from tests.support.git import Repo
 from tests.support.ledgers import write_at_once
@@ -129,6 +130,12 @@ def test_the_json(cli, flags, expected):
     assert [(row[report["by"]], row["credits"]) for row in report["rows"]] == list(expected.items())
     assert report["total"]["credits"] == sum(filter(None, expected.values()))
     assert report["total"]["unrated_requests"] == 1
+
+
+def test_the_guide_shows_what_it_prints(cli, home):
+    write(line(project=f"{home}/shop") * 2, line(project=f"{home}/blog"), line("2026-11-30"))
+    command, shown = code_blocks("docs/guides/credits.md", "console")[0].split("\n", 1)
+    assert cli(*command.split()[2:]).stdout == shown
 
 
 def test_a_name_cannot_write_to_the_terminal_or_spoil_its_line(cli):

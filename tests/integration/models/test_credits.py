@@ -1,6 +1,7 @@
 """Estimates in credits: the table of rates, the user's own, and sums that stay honest."""
 
 import itertools
+import re
 
 import pytest
 
@@ -9,8 +10,10 @@ from fabrica.core.codec import decode_usage, encode_usage
 from fabrica.core.errors import ConfigurationError
 from fabrica.core.ports import ModelWrapper
 from fabrica.models import CodexModel
+from fabrica.models.rates import RATES
 from fabrica.system.settings import load_settings, user_file
 from fabrica.testing import Fault, Reply, ScriptedModel
+from tests.support import ROOT, code_blocks
 
 SPENT = Usage(input_tokens=100_000, output_tokens=2_000, cached_tokens=80_000)
 
@@ -55,6 +58,19 @@ def test_a_bad_rate_is_refused_with_an_example(text):
     configure(text)
     with pytest.raises(ConfigurationError, match="each name in quotes"):
         load_settings()
+
+
+def test_the_reference_shows_the_table_and_its_example_loads():
+    page = "docs/reference/credits.md"
+    rows = re.findall(r"\| `(.+)` \| (\S+) \| (\S+) \| (\S+) \|", (ROOT / page).read_text())
+    assert {name: Rate(*map(float, figures)) for name, *figures in rows} == RATES
+    configure(code_blocks(page, "toml")[0])
+    assert load_settings().rates == {"my-model": Rate(200, 10, 1000)}
+
+
+def test_the_list_of_models_follows_the_users_rates(backend, cli):
+    configure('rates."gpt-6-luna" = { input = 100, cached = 1, output = 1 }')
+    assert re.search(r"gpt-6-luna +cost ~2 ", cli("models").stdout)
 
 
 def test_an_answer_that_was_cut_off_is_priced_too(backend):

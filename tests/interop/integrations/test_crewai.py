@@ -13,7 +13,7 @@ from fabrica.integrations.crewai import FabricaLLM, as_tool  # noqa: E402
 
 def crew(*tools, stream=False, **task):
     agent = crewai.Agent(
-        role="Clerk", goal="Add.", backstory="Be exact.", llm=FabricaLLM(), tools=list(map(as_tool, tools))
+        role="Clerk", goal="Add.", backstory=given.INSTRUCTIONS, llm=FabricaLLM(), tools=list(map(as_tool, tools))
     )
     tasks = [crewai.Task(description="3 + 9?", expected_output="A sum.", agent=agent, **task)]
     return crewai.Crew(agents=[agent], tasks=tasks, stream=stream)

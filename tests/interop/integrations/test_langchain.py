@@ -18,7 +18,7 @@ ASK = {"messages": "3 + 9?"}
 
 
 def adder(**options):
-    return create_agent(FabricaChatModel(), [as_tool(given.ADD)], system_prompt="Be exact.", **options)
+    return create_agent(FabricaChatModel(), [as_tool(given.ADD)], system_prompt=given.INSTRUCTIONS, **options)
 
 
 def test_an_agent_calls_a_tool_and_its_reasoning_survives_a_checkpoint(backend):

@@ -29,7 +29,7 @@ def test_a_responses_tool_loop_keeps_reasoning_and_the_cache(backend, stream):
     sdk, items = strict(client()), list(HELLO)
 
     def ask():
-        request = {"model": "default", "instructions": "Be exact.", "input": items}
+        request = {"model": "default", "instructions": given.INSTRUCTIONS, "input": items}
         request["tools"] = [{"type": "function", "strict": False, **FUNCTION}]
         if not stream:
             return sdk.responses.create(**request)
@@ -47,7 +47,7 @@ def test_a_responses_tool_loop_keeps_reasoning_and_the_cache(backend, stream):
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_chat_tool_loop_keeps_reasoning_and_the_cache(backend, stream):
     backend.script(*given.ADDING)
-    sdk, messages = strict(async_client()), [{"role": "system", "content": "Be exact."}, *HELLO]
+    sdk, messages = strict(async_client()), [{"role": "system", "content": given.INSTRUCTIONS}, *HELLO]
 
     async def ask():
         request = {"model": "default", "messages": messages, "tools": [{"type": "function", "function": FUNCTION}]}
@@ -192,7 +192,7 @@ async def test_openai_agents(backend, stream):
     agents.set_tracing_disabled(True)
     set_up("openai-agents", agents=agents)
     backend.script(given.ADDING[0], Reply.json(PLUM.model_dump()))
-    agent = agents.Agent("adder", instructions="Be exact.", tools=[agents.function_tool(add)], output_type=Fruit)
+    agent = agents.Agent("adder", instructions=given.INSTRUCTIONS, tools=[agents.function_tool(add)], output_type=Fruit)
     if stream:
         result = agents.Runner.run_streamed(agent, "Add")
         assert [event async for event in result.stream_events()]

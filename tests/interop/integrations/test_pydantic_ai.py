@@ -21,7 +21,7 @@ def add(a: int, b: int, config: str = "") -> str:
 
 
 def adder():
-    return Agent(FabricaModel(), instructions="Be exact.", tools=[add])
+    return Agent(FabricaModel(), instructions=given.INSTRUCTIONS, tools=[add])
 
 
 def test_an_agent_calls_a_tool_and_its_reasoning_survives_saving(backend):

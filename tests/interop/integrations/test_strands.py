@@ -13,7 +13,7 @@ from fabrica.integrations.strands import FabricaStrandsModel, as_tool
 
 def agent(*tools, **options):
     model = FabricaStrandsModel(**options)
-    return Agent(model=model, tools=list(map(as_tool, tools)), system_prompt="Be exact.", callback_handler=None)
+    return Agent(model=model, tools=list(map(as_tool, tools)), system_prompt=given.INSTRUCTIONS, callback_handler=None)
 
 
 def test_an_agent_calls_a_tool(backend):
