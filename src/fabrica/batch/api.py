@@ -101,8 +101,7 @@ async def run_batch(
         identity = Identity({})
     elif isinstance(agent, Agent):
         executor = LocalExecutor(agent.run, concurrency)
-        described = agent.describe()
-        identity = Identity(described, unrecorded=described.keys() - {"instructions"}, output_type=agent.output_type)
+        identity = Identity.of(agent)
     else:
         raise InputError(f"The first argument is an Agent or a Temporal, not {type(agent).__name__}.")
     source = rows_of(rows, options, options.get("limit"))

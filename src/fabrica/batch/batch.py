@@ -209,7 +209,7 @@ async def cancel_all(*tasks: asyncio.Task[None]) -> None:
 
 
 async def watch(work: asyncio.Task[None], batch: Batch, export: Export | None, on_progress: OnProgress | None) -> None:
-    """Until `work` ends, report its progress and keep the output current."""
+    """Until `work` ends, report its progress, put its results on the disk, and keep the output current."""
     tasks = [work, asyncio.create_task(_keep_current(export, batch))] if export else [work]
     ended: set[asyncio.Task[None]] = set()
     try:
@@ -217,6 +217,8 @@ async def watch(work: asyncio.Task[None], batch: Batch, export: Export | None, o
             if on_progress:
                 on_progress(batch.report())
             ended, _ = await asyncio.wait(tasks, timeout=_PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if not ended:  # closing the checkpoint syncs it too
+                batch.checkpoint.sync()
         for task in ended:
             task.result()
     finally:

@@ -7,6 +7,7 @@ import logging
 import re
 import sqlite3
 import stat
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -117,6 +118,7 @@ class Checkpoint:
         self.path = path
         self._database = database
         self._run = database.execute
+        self._synced_changes = 0
         self.columns: dict[tuple[str, int], int] = {}  # the input's: (name, how many before it had that name) -> place
         self._run("PRAGMA locking_mode = EXCLUSIVE")
         self._run("BEGIN EXCLUSIVE").execute("COMMIT")
@@ -136,6 +138,14 @@ class Checkpoint:
     def discard(self) -> None:
         """Have the file removed as it is closed."""
         self.is_loaded = False
+
+    def sync(self) -> None:
+        """Make what is saved survive a power cut. One commit that waits for the disk covers all before it."""
+        if self._database.total_changes != self._synced_changes:
+            self._run("PRAGMA synchronous = FULL")
+            self.set_fact("synced_at", time.time())
+            self._run("PRAGMA synchronous = NORMAL")
+            self._synced_changes = self._database.total_changes
 
     def fact(self, name: str) -> Any:
         return json.loads(self._one("SELECT value FROM facts WHERE name = ?", name) or "null")
@@ -240,6 +250,9 @@ class Checkpoint:
 
     def has_successes(self) -> bool:
         return bool(self._one("SELECT 1 FROM rows JOIN results USING (key) WHERE succeeded LIMIT 1"))
+
+    def has_answer_of(self, model: str) -> bool:
+        return bool(self._one("SELECT 1 FROM results WHERE json_extract(fields, '$.model') = ? LIMIT 1", model))
 
     def has_attachments(self) -> bool:
         return bool(self._one("SELECT 1 FROM extras WHERE attachments IS NOT NULL LIMIT 1"))

@@ -287,3 +287,17 @@ async def test_a_pause_does_not_run_out_a_rows_clock(caplog):
     model = ScriptedModel(Fault.usage_limit(0.1), then=echo)
     report = await run_batch(Agent(model=model, wait_for_quota=True, timeout=0.5), list("abcd"), OUT, concurrency=2)
     assert (report.status, caplog.text.count("paused")) == ("success", 1)
+
+
+def test_a_new_default_model_is_not_mixed_in_unasked(backend, cli, monkeypatch):
+    backend.script(then="ok")
+    rows = ["a", "b"]
+    arguments = ("batch", "-", "-o", "cli.jsonl")
+    run_batch_sync(Agent(), rows, OUT, limit=1)
+    cli(*arguments, "--limit", 1, input="prompt\na\nb\n")
+    monkeypatch.setattr("fabrica.models.catalog.DEFAULT_MODEL", "gpt-6-luna")
+    with pytest.raises(FabricaError, match=r"was gpt-6\.2-sol, and is now gpt-6-luna"):
+        run_batch_sync(Agent(), rows, OUT)
+    assert "is now gpt-6-luna" in cli(*arguments, input="prompt\na\nb\n").stderr
+    run_batch_sync(Agent(), rows, OUT, keep_finished=True)
+    assert [line["model"] for line in results()] == ["gpt-6.2-sol", "gpt-6-luna"]

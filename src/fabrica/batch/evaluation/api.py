@@ -91,13 +91,13 @@ def evaluate_sync(candidates: Candidates, rows: Source, **options: Unpack[Evalua
 
 def _candidate(name: str | None, choice: Choice) -> Candidate:
     agent = choice if isinstance(choice, Agent) else _agent(choice)
-    described = agent.describe()
+    identity = Identity.of(agent)
     if name is None and isinstance(choice, str):
         name = choice
     elif name is None:
-        parts = [described["model"] or agent.name, described["reasoning_effort"]]
+        parts = [identity.settings["model"] or identity.default_model, identity.settings["reasoning_effort"]]
         name = ":".join(str(part) for part in parts if part)
-    return Candidate(name, agent.run, Identity(described))
+    return Candidate(name, agent.run, identity)
 
 
 def _agent(model: str | Model, instructions: str = "", output_type: object = None) -> Agent[Any]:
