@@ -66,7 +66,7 @@ def _show_table(by: str, groups: list[tuple[str | None, Total]], whole: Total) -
 
 
 def _label(by: str, key: str | None) -> str:
-    if key is None:
+    if not isinstance(key, str):
         return f"(no {by})"
     if by == "project" and Path(key).is_relative_to(Path.home()):
         return str("~" / Path(key).relative_to(Path.home()))

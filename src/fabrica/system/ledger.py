@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,6 @@ from fabrica.system import paths
 
 VERSION = 1
 COLUMNS = {"day": 1, "command": 2, "project": 3, "session": 4, "model": 5}  # that totals can be grouped by
-_FIELDS = 11
 _DAY_CHARS = len("2026-12-31")
 _CHUNK_BYTES = 2**15
 
@@ -111,24 +111,25 @@ class Total:
 def totals(path: Path, by: str, since: date | None = None) -> dict[str | None, Total]:
     """Add up the requests from the day `since` on, for each value of the column `by`."""
     column = COLUMNS[by]
-    key_chars = _DAY_CHARS if by == "day" else None
     first_day = since.isoformat() if since else ""
     groups: dict[str | None, Total] = defaultdict(Total)
     damaged = 0
-    for entry in _entries(path):
+    for entry in chain.from_iterable(_chunks(path)):
         try:
             if entry[0] != VERSION:
                 check_version(entry[0], VERSION, f"The ledger {path}")
-            _, time, _, _, _, _, input_tokens, cached_tokens, output_tokens, reasoning_tokens, credits = entry[:_FIELDS]
+            _, time, _, _, _, _, input_tokens, cached_tokens, output_tokens, reasoning_tokens, credits, *_ = entry
             if time < first_day:
                 continue
-            total = groups[entry[column] and entry[column][:key_chars]]
-            total.credits += credits or 0
+            total = groups[time[:_DAY_CHARS] if by == "day" else entry[column]]
+            if credits is None:
+                total.unrated_requests += 1
+            else:
+                total.credits += credits
             total.input_tokens += input_tokens
             total.cached_tokens += cached_tokens
             total.output_tokens += output_tokens
             total.reasoning_tokens += reasoning_tokens
-            total.unrated_requests += credits is None
             total.requests += 1
         except (TypeError, ValueError, LookupError):
             damaged += 1
@@ -137,18 +138,19 @@ def totals(path: Path, by: str, since: date | None = None) -> dict[str | None, T
     return {key: total for key, total in groups.items() if total.requests}
 
 
-def _entries(path: Path) -> Iterator[Any]:
-    """Each line's value, or None for a damaged one. Many lines are parsed at once, which is three times as fast."""
+def _chunks(path: Path) -> Iterator[list[Any]]:
+    """The values of many lines at a time, which is much faster than one by one. A damaged line's is None."""
     from pydantic_core import from_json
 
     if not path.is_file():
         return
     with path.open("rb") as file:
-        while lines := file.readlines(_CHUNK_BYTES):
+        while lines := file.read(_CHUNK_BYTES) + file.readline():
+            array = b"[%s]" % lines.rstrip().replace(b"\n", b",")
             try:
-                yield from from_json(b"[%s]" % b",".join(lines), allow_inf_nan=False)
+                yield from_json(array, allow_inf_nan=False, cache_strings=False)
             except ValueError:
-                yield from map(_salvaged, filter(bytes.strip, lines))
+                yield [_salvaged(line) for line in lines.splitlines() if line.strip()]
 
 
 def _salvaged(line: bytes) -> Any:
