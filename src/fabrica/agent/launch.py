@@ -1,6 +1,7 @@
 """Starting a run: checking its arguments, opening its session, and closing everything before its last event."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
@@ -89,8 +90,7 @@ class Launch:
         context = self._agent.new_context(self._deps)
         context.inbox = self._inbox
         self._parent = context.parent
-        shared_id = context.parent.conversation_id if context.parent else None
-        transcript = Transcript(self._history, await open_journal(self._agent, resources), shared_id)
+        transcript = Transcript(self._history, await open_journal(self._agent, resources), self._shared_cache_key())
         if not messages and not transcript.items:
             raise InputError("The session is empty, so there is nothing to resume. Give a prompt.")
         run = Run(messages, transcript, context, Participants(self._agent, context, resources).at, with_file_read)
@@ -98,6 +98,14 @@ class Launch:
         if self._approvals:
             await transcript.decide(self._approvals)
         return run
+
+    def _shared_cache_key(self) -> str | None:
+        """Below a parent, the workflow's key or else this agent's own, so that its next task finds a warm cache."""
+        if self._parent is None:
+            return None
+        instructions = self._agent.instructions
+        prefix = (self._agent.name, instructions if isinstance(instructions, str) else None)
+        return self._parent.conversation_id or str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(prefix)))
 
     def _failure(self, error: FabricaError) -> TaskFailedEvent:
         result: RunResult[Any] = RunResult(error.code, error=str(error), history=self._history, agent=self._agent.name)

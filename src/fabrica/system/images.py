@@ -69,8 +69,9 @@ def _converted(data: bytes) -> bytes | None:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(BytesIO(data), formats=("JPEG", "PNG", "GIF", "WEBP"))
         size = _fitting_size(*image.size)
-        is_upright = image.getexif().get(_ORIENTATION_TAG) not in range(2, 9)
-        return None if size == image.size and is_upright else _encoded(image, size)
+        # Without the first test, Pillow would decode a whole PNG in search of its tags.
+        is_turned = "exif" in image.info and image.getexif().get(_ORIENTATION_TAG) in range(2, 9)
+        return _encoded(image, size) if is_turned or size != image.size else None
     except Image.DecompressionBombError:
         raise InputError("The image has over 178 megapixels. Scale it down.", code="invalid_image") from None
     except (OSError, ValueError, SyntaxError):

@@ -89,6 +89,13 @@ def test_a_team(backend, cli):
     assert_shares_instructions(backend)
 
 
+def test_an_agent_that_is_called_twice_as_a_tool(backend):
+    backend.script(Reply.call("clerk", task="One"), "Done.", Reply.call("clerk", task="Two"), "Done.", "Both done.")
+    assert Agent(tools=[Agent(RULES).as_tool("clerk")]).run_sync("Go").succeeded
+    assert backend.usages[3].cached_tokens >= len(RULES) // 4
+    assert backend.requests[0].headers["session-id"] != backend.requests[1].headers["session-id"]
+
+
 def test_graph_mode_has_a_prefix_for_each_state(backend):
     def think(next_state):
         return Reply.json({"reasoning": "Hm.", "focus": "It", "next_state": next_state})
