@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from fabrica.cli.conventions import REPORTING_FLAGS, Group, conventional, plain_usage_errors, reporting_flag
+from fabrica.cli.signals import unwinding_on_signals
 from fabrica.core.version import __version__
 
 # The module under `fabrica.cli` that defines each `command`, and its summary, so that `--help` imports none of them.
@@ -97,7 +98,8 @@ def main() -> None:
     if sys.stdout is None:  # it was closed
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
-        cli(prog_name="fabrica")
+        with unwinding_on_signals():
+            cli(prog_name="fabrica")
     finally:
         gc.freeze()
         try:

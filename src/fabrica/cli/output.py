@@ -2,9 +2,7 @@
 
 import logging
 import re
-import signal
 import sys
-import threading
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
@@ -12,6 +10,7 @@ from typing import NoReturn
 import click
 
 from fabrica.app.wording import cached_share, counted, credits_text
+from fabrica.cli.signals import Terminated
 from fabrica.core.errors import FabricaError
 from fabrica.core.records import to_json
 from fabrica.core.text import printable
@@ -115,12 +114,10 @@ def ending_cleanly(ctx: click.Context) -> Iterator[None]:
     logger.addHandler(handler)
     logger.propagate = False
     logger.setLevel(logging.DEBUG if ctx.meta.get("fabrica.verbose_diagnostics") else logging.INFO)
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    previous = signal.signal(signal.SIGTERM, _terminate) if on_main_thread else None
     try:
         yield
-    except _Terminated:
-        sys.exit(128 + signal.SIGTERM)
+    except Terminated as signalled:
+        sys.exit(signalled.exit_status)
     except (KeyboardInterrupt, click.Abort):
         note("\nInterrupted." if sys.stderr.isatty() else "Interrupted.")
         sys.exit(130)
@@ -134,8 +131,6 @@ def ending_cleanly(ctx: click.Context) -> Iterator[None]:
         _report_failure(ctx, code, str(error))
         fail(str(error), status=2 if code == "not_found" else 1)
     finally:
-        if previous is not None:
-            signal.signal(signal.SIGTERM, previous)
         logger.removeHandler(handler)
         logger.propagate = True
         logger.setLevel(logging.NOTSET)
@@ -150,14 +145,6 @@ def _report_failure(ctx: click.Context, code: str, message: str) -> None:
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(f"Warning: {record.getMessage()}" if record.levelno >= logging.WARNING else record.getMessage())
-
-
-class _Terminated(KeyboardInterrupt):
-    """SIGTERM unwinds as Ctrl-C does, so that child processes are stopped too."""
-
-
-def _terminate(_number: int, _frame: object) -> None:
-    raise _Terminated
 
 
 def _is_utf8() -> bool:

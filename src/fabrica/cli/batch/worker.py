@@ -22,6 +22,7 @@ from fabrica.cli.batch.options import (
 )
 from fabrica.cli.options import model_options
 from fabrica.cli.output import note
+from fabrica.cli.signals import leave_terminal, stop_signals
 from fabrica.system.settings import Settings
 
 _OF_THE_BATCH = [*BATCH_KEYS, *SKILL_KEYS]
@@ -85,12 +86,13 @@ async def _until_signalled(serving: Coroutine[Any, Any, None], farewell: str) ->
     received: list[int] = []
 
     def stop(number: int) -> None:
+        leave_terminal()
         if not received:
             note(farewell)
         received.append(number)
         task.cancel()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, *stop_signals()):
         loop.add_signal_handler(number, stop, number)
     with suppress(asyncio.CancelledError):
         await task
