@@ -55,7 +55,8 @@ def test_json_keys_statuses_and_exit_codes(stop, cli, backend):
 def test_error_codes():
     """The tour provokes the common ones. Of the rest, this shows only that the code still spells them."""
     source = "".join(file.read_text() for file in Path(fabrica.__file__).parent.rglob("*.py"))
-    assert set(LATEST.surface("error-codes.json")) - set(re.findall(r'"(\w+)"', source)) == set()
+    retired = {"undo_conflict"}  # undo goes ahead instead, now that redo can reverse it
+    assert set(LATEST.surface("error-codes.json")) - set(re.findall(r'"(\w+)"', source)) == retired
 
 
 @pytest.mark.parametrize(

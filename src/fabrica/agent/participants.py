@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ from fabrica.engine.strategy import Strategy
 
 if TYPE_CHECKING:
     from fabrica.engine.output import OutputType
+    from fabrica.sessions import Session
+
+# While a tool set opens: the session of the run that it opens for.
+opening_for: "ContextVar[str | Session | None]" = ContextVar("opening_for", default=None)
 
 
 class Participants:
@@ -71,8 +76,12 @@ class Participants:
     async def _open_tools(self, place: "_Place") -> Toolbox:
         agent = place.agent
         tools = list(agent.tools)
-        for toolset in agent.toolsets:
-            tools += await self._resources.enter_async_context(toolset.open())
+        token = opening_for.set(self._first.options.get("session"))
+        try:
+            for toolset in agent.toolsets:
+                tools += await self._resources.enter_async_context(toolset.open())
+        finally:
+            opening_for.reset(token)
         if place.way_back:
             tools.append(registered(place.way_back))
         return agent.toolbox if len(tools) == len(agent.tools) else Toolbox(tools, agent.toolbox.rules)

@@ -53,6 +53,10 @@ def build_agent(
         from fabrica.integrations.otel import configure_exporter
 
         configure_exporter()
+    if session and spec.can_write and not spec.coding:
+        from fabrica.coding.undo.toolset import recorded
+
+        tools = recorded(tools, [spec.workspace, *spec.add_dirs], settings)
     options = {"model": load_model(model, settings), "tools": tools, "session": session, **spec.agent_options()}
     options["approve"] = permissions
     if not spec.coding:
@@ -64,6 +68,7 @@ def build_agent(
         instructions=instructions,
         ask=ask,
         ask_user=ask_user,
+        commands=commands,
         approved=spec.approve,
         add_dirs=spec.add_dirs,
         allow_network=spec.allow_network,

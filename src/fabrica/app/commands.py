@@ -3,20 +3,17 @@
 To add one, write an async generator of updates, and give it a row in a table at the end of this file.
 """
 
-import asyncio
 import os
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 
 from fabrica.app.account import listed_models, model_row, plan_notice, quota_text
-from fabrica.app.changes import undo_question, undo_summary
+from fabrica.app.changes import restore_summary, undo_question
 from fabrica.app.conversation import Command, Conversation, new_session_name
 from fabrica.app.spec import CODING_SETS, AgentSpec
 from fabrica.app.updates import Diff, Notice, Table, Updates, Working
 from fabrica.app.wording import cached_share, counted, credits_text
-from fabrica.coding.undo import diffs
-from fabrica.coding.undo.changes import combined
-from fabrica.coding.undo.turns import undo_turn
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError, ModelError
 from fabrica.models.catalog import ModelInfo
@@ -33,7 +30,7 @@ MODES: dict[Mode, str] = {
 
 
 def commands_for(spec: AgentSpec) -> dict[str, Command]:
-    return _COMMANDS | _CODING_COMMANDS if spec.coding else dict(_COMMANDS)
+    return _COMMANDS | _CODING_COMMANDS if spec.can_write else dict(_COMMANDS)
 
 
 def way_back(conversation: Conversation) -> list[Notice]:
@@ -166,30 +163,32 @@ async def _new(conversation: Conversation, _: str) -> Updates:
 async def _diff(conversation: Conversation, which: str) -> Updates:
     if which not in ("", "all"):
         raise InputError("Type /diff for the latest turn, or /diff all for the whole session.")
-    snapshots = conversation.snapshots
-    turns = list(snapshots.turns().values())
-    changes = combined(change for turn in (turns if which else turns[-1:]) for change in turn)
-    if not changes:
-        yield Notice("No turn has changed a file.")
-    elif patch := diffs.patch(changes, snapshots.contents):
-        yield Diff(patch)
-    else:
-        yield Notice("Only folders or permissions have changed.")
+    patch = await threads.in_thread(lambda: conversation.undo_history.diff(whole_session=bool(which)))
+    yield Diff(patch) if patch else Notice("No turn has changed what a file holds.")
 
 
 async def _undo(conversation: Conversation, _: str) -> Updates:
-    confirm = conversation.user.confirm
-    loop = asyncio.get_running_loop()
-    undone = await undo_turn(
-        conversation.session,
-        lambda paths: bool(
-            confirm and asyncio.run_coroutine_threadsafe(threads.call(confirm, *undo_question(paths)), loop).result()
-        ),
-        conversation.snapshots,
-    )
-    yield undo_summary(undone)
+    async def confirm(paths: Sequence[str]) -> bool:
+        ask = conversation.user.confirm
+        return ask is None or await threads.call(ask, *undo_question(paths))
+
+    undone = await conversation.undo_history.undo(confirm)
+    for notice in restore_summary(undone, "/redo"):
+        yield notice
     if undone.error:
         raise FabricaError(undone.error)
+
+
+async def _redo(conversation: Conversation, typed: str) -> Updates:
+    try:
+        paths = shlex.split(typed)
+    except ValueError:  # a lone quote is part of a name
+        paths = [typed]
+    redone = await conversation.undo_history.redo(paths)
+    for notice in restore_summary(redone, "/undo"):
+        yield notice
+    if redone.error:
+        raise FabricaError(redone.error)
 
 
 _COMMANDS = {
@@ -206,4 +205,5 @@ _COMMANDS = {
 _CODING_COMMANDS = {
     "/diff": Command(_diff, "Show what the latest turn, or every turn, changed.", "[all]"),
     "/undo": Command(_undo, "Take back the latest turn that changed files."),
+    "/redo": Command(_redo, "Bring back what an undo replaced, or only these files.", "[PATH...]"),
 }

@@ -15,7 +15,6 @@ from fabrica.app.agents import build_agent, mcp_toolset, session_for
 from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Notice, Updates, Working
 from fabrica.app.wording import cached_share, counted, credits_text
-from fabrica.core import threads
 from fabrica.core.approval import Person
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.events import UsageEvent, result_of
@@ -31,7 +30,7 @@ from fabrica.tools.permissions import MODE_NOTES, Mode, Permissions
 
 if TYPE_CHECKING:
     from fabrica.app.mentions import Mentions
-    from fabrica.coding.undo.snapshots import Snapshots
+    from fabrica.coding.undo.history import UndoHistory
     from fabrica.sessions import Session
 
 _COMMAND_LINE = re.compile(r"(/[a-z][a-z0-9_-]*)(?:\s+(.*?))?\s*", re.DOTALL)  # not a path such as /etc/hosts
@@ -93,7 +92,7 @@ class Conversation:
         self._has_shown_credits = False
         self._resources = AsyncExitStack()
         self._mcp_tools: Sequence[RegisteredTool] | None = None
-        self._turn_before: int | None = None  # the latest turn with file changes, when the unreported one began
+        self._turn_before: int | None = None  # undo's mark from before the turn that is not reported yet
         self.switch_session(name)
 
     async def __aenter__(self) -> Self:
@@ -112,10 +111,10 @@ class Conversation:
         return session_for(self.name, self.spec, self.settings)
 
     @property
-    def snapshots(self) -> "Snapshots":
-        from fabrica.coding.undo.snapshots import Snapshots
+    def undo_history(self) -> "UndoHistory":
+        from fabrica.coding.undo.history import UndoHistory
 
-        return Snapshots(self.session.folder, Path(self.spec.workspace), self.settings)
+        return UndoHistory(self.session, Path(self.spec.workspace), self.settings)
 
     @cached_property
     def mentions(self) -> "Mentions":
@@ -167,8 +166,6 @@ class Conversation:
         """The session's history. Opening it shows at once if it is in use or damaged."""
         async with self.session.amend() as journal:
             history = list(journal.history)
-            with suppress(FabricaError, OSError):  # the next turn will warn of it
-                await threads.in_thread(self.snapshots.recover)
         self._is_loaded = True
         self.context_tokens = self.context_tokens or estimated_tokens(history)
         if any(topic_of(item) == "mode" for item in history):  # what the model was told last may no longer hold
@@ -267,7 +264,9 @@ class Conversation:
             return []
         from fabrica.app.changes import turn_summary
 
-        return turn_summary(self.snapshots, turn_before, undo_hint)
+        with suppress(FabricaError):  # the turn has warned of snapshots that cannot be used
+            return turn_summary(self.undo_history.summary(turn_before), undo_hint)
+        return []
 
     def bill(self) -> list[Notice]:
         """What has been spent since the last call, if anything."""
@@ -291,9 +290,9 @@ class Conversation:
             await self.load()
         if self.mode != "ask":  # which needs no words, unless it follows another
             self.set_mode(self.mode)
-        if self.spec.coding:
+        if self.spec.can_write and self.name is not None:
             with suppress(FabricaError):  # the turn itself warns of snapshots that cannot be used
-                self._turn_before = self.snapshots.last_turn()
+                self._turn_before = self.undo_history.mark()
         self.is_mid_turn = True
 
     async def _send_message(self, text: str) -> Updates:

@@ -40,6 +40,11 @@ class AgentSpec:
     coding: bool = False  # the preset of `fabrica code`
     mode: Literal["plan", "ask", "auto"] = "ask"  # of a conversation
 
+    @property
+    def can_write(self) -> bool:
+        """Whether it has tools that change the workspace. In a session, its turns can then be undone."""
+        return self.coding or "write" in self.tools or "shell" in self.tools
+
     def agent_options(self) -> dict[str, Any]:
         """The fields that `Agent` takes as they are."""
         return {name: getattr(self, name) for name in AGENT_KEYS}

@@ -19,6 +19,10 @@ def abridged(items: Sequence[str]) -> Sequence[str]:
     return [*items[:_MAX_LISTED], f"and {len(items) - _MAX_LISTED:,} more"]
 
 
+def size_text(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{math.ceil(size / 2**10)} KiB"
+
+
 def cached_share(usage: Usage) -> str:
     """How much of the input the prompt cache served, which costs a fraction of the rest."""
     return f"{usage.cached_tokens / (usage.input_tokens or 1):.0%}"

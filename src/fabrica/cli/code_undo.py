@@ -1,16 +1,24 @@
-"""`fabrica sessions undo`."""
+"""`fabrica sessions undo`, `redo` and `prune`."""
 
 import asyncio
+import os
+import time
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from fabrica.app.wording import size_text
 from fabrica.cli.options import json_option
-from fabrica.cli.output import fail, print_json
-from fabrica.core.errors import InputError
+from fabrica.cli.output import fail, note, print_json
 from fabrica.sessions import Session
+from fabrica.sessions.folders import remove_folder, size_of
 from fabrica.sessions.session import find
 from fabrica.sessions.store import Store
+
+if TYPE_CHECKING:
+    from fabrica.coding.undo.history import Restored, UndoHistory
 
 
 @click.command("undo")
@@ -18,36 +26,92 @@ from fabrica.sessions.store import Store
 @click.option(
     "--overwrite/--keep",
     default=None,
-    help="Take back, or leave alone, the files that you have changed since.  [default: ask]",
+    help="Take back, or leave alone, the files that may hold your own work.  [default: ask on a terminal]",
 )
 @json_option
 def undo(name: str, overwrite: bool | None, as_json: bool) -> None:
-    """Take back the latest turn of `fabrica code` that changed files. Repeat it to go further back.
+    """Take back the latest turn that changed files. Repeat it to go further back. `redo` reverses it.
 
     \b
       fabrica sessions undo fix-tests
     """
-    from fabrica.app.changes import undo_question, undo_summary
+    from fabrica.app.changes import undo_question
     from fabrica.cli.terminal.questions import ask_on_terminal, can_ask
-    from fabrica.cli.terminal.render import show_notices
-    from fabrica.coding.naming import some_of
-    from fabrica.coding.undo.turns import undo_turn
 
     def confirm(paths: Sequence[str]) -> bool:
         if overwrite is not None:
             return overwrite
-        if can_ask():
-            return ask_on_terminal(*undo_question(paths))
-        cause = f"{some_of(paths)} may hold changes that are not the agent's"
-        raise InputError(f"Nothing was undone: {cause}. Add --overwrite or --keep.", code="undo_conflict")
+        return not can_ask() or ask_on_terminal(*undo_question(paths))
+
+    _show(asyncio.run(_history(name).undo(confirm)), name, as_json)
+
+
+@click.command("redo")
+@click.argument("name")
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@json_option
+def redo(name: str, paths: tuple[str, ...], as_json: bool) -> None:
+    """Bring back what the latest undo removed or overwrote, or only the files and folders that you name.
+
+    \b
+      fabrica sessions redo fix-tests
+      fabrica sessions redo fix-tests NOTES.md
+    """
+    history = _history(name)
+    folder = Path.cwd() if Path.cwd().is_relative_to(history.root) else history.root
+    _show(asyncio.run(history.redo([os.path.join(folder, path) for path in paths])), name, as_json)
+
+
+@click.command("prune")
+@click.option(
+    "--older-than",
+    "days",
+    metavar="DAYS",
+    type=click.IntRange(min=0),
+    help="Also give up undo and redo in the sessions that were last used so long ago.",
+)
+@json_option
+def prune(days: int | None, as_json: bool) -> None:
+    """Free the space of snapshots that no undo or redo needs. Conversations stay.
+
+    \b
+      fabrica sessions prune
+      fabrica sessions prune --older-than 30
+    """
+    from fabrica.coding.undo import storage
+
+    with Store() as store:
+        before = size_of(store.shared_folder.parent)
+        for header in store.headers():
+            is_old = days is not None and time.time() - header.updated_at >= days * 86400
+            if is_old and (lock := store.claim(header.name)):
+                remove_folder(store.folder_of(header.name), store.shared_folder)
+                lock.release()
+        storage.prune(store)
+        left = size_of(store.shared_folder.parent)
+    freed = max(0, before - left)
+    if as_json:
+        print_json({"status": "success", "freed_bytes": freed, "bytes": left})
+    note(f"Freed {size_text(freed)}. What is kept for undo and redo takes {size_text(left)}.")
+
+
+def _history(name: str) -> "UndoHistory":
+    from fabrica.coding.undo.history import UndoHistory
 
     with Store() as store:
         find(store, name)
-    undone = asyncio.run(undo_turn(Session(name), confirm))
+    return UndoHistory.latest(Session(name))
+
+
+def _show(outcome: "Restored", name: str, as_json: bool) -> None:
+    from fabrica.app.changes import restore_summary
+    from fabrica.cli.terminal.render import sessions_command, show_notices
+
+    way_back = sessions_command("undo" if outcome.is_redo else "redo", name)
     if as_json:
-        status = "undo_failed" if undone.error else "success"
-        print_json({"status": status, "error": undone.error, "restored": undone.files, "kept": undone.kept})
-    else:
-        show_notices([undo_summary(undone)])
-    if undone.error:
-        fail(undone.error)
+        status = "undo_failed" if outcome.error else "success"
+        files = {"restored": outcome.files, "kept": outcome.kept, "contested": outcome.contested, "lost": outcome.lost}
+        print_json({"status": status, "error": outcome.error, **files})
+    show_notices(restore_summary(outcome, way_back))
+    if outcome.error:
+        fail(outcome.error)

@@ -15,17 +15,19 @@ from typing import Any
 import click
 
 from fabrica.app.sessions import stored_settings, stored_spec
+from fabrica.app.wording import counted, size_text
 from fabrica.cli.agent_options import budget_options
-from fabrica.cli.code_undo import undo
+from fabrica.cli.code_undo import prune, redo, undo
 from fabrica.cli.options import given_flags, json_option, model_options
 from fabrica.cli.output import note, print_json, say, say_table
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.history import pending_calls
-from fabrica.core.messages import ToolCallRequest
+from fabrica.core.messages import TextMessage, ToolCallRequest
 from fabrica.core.records import to_json
 from fabrica.core.text import clip, revealed
 from fabrica.sessions import Session, views
+from fabrica.sessions.folders import size_of
 from fabrica.sessions.session import find
 from fabrica.sessions.store import Store
 from fabrica.system.settings import Settings
@@ -42,6 +44,8 @@ def command() -> None:
 
 
 command.add_command(undo)
+command.add_command(redo)
+command.add_command(prune)
 
 
 @command.command("list")
@@ -54,16 +58,56 @@ def list_(store: Path | None, as_json: bool) -> None:
       fabrica sessions list
     """
     with Store(store) as opened:
-        sessions = [views.summary(opened, header) for header in opened.headers()]
+        sizes = opened.sizes()
+        sessions = []
+        for header in opened.headers():
+            size = sizes.get(header.name, 0) + size_of(opened.folder_of(header.name))
+            sessions.append({**views.summary(opened, header), "bytes": size})
+        shared = size_of(opened.shared_folder)
     if as_json:
-        return print_json({"sessions": sessions})
+        return print_json({"sessions": sessions, "shared_bytes": shared})
     if not sessions:
         return note("There are no sessions. Start one with `fabrica chat` or `fabrica run --session NAME`.")
-    rows = [("NAME", "STATUS", "UPDATED", "TOKENS", "FIRST PROMPT")] + [
-        (each["name"], each["status"], _local(each["updated_at"]), f"{each['usage']['total_tokens']:,}", each["title"])
-        for each in sessions
-    ]
-    return say_table(rows)
+    rows = [("NAME", "STATUS", "UPDATED", "TOKENS", "SIZE", "FIRST PROMPT")]
+    for each in sessions:
+        tokens = f"{each['usage']['total_tokens']:,}"
+        size_cell = size_text(each["bytes"])
+        rows.append((each["name"], each["status"], _local(each["updated_at"]), tokens, size_cell, each["title"]))
+    say_table(rows)
+    if shared:
+        note(f"The snapshots that they share take {size_text(shared)}. `fabrica sessions prune` frees that.")
+    return None
+
+
+@command.command()
+@click.argument("name")
+@click.argument("new_name", metavar="NEW")
+@click.option(
+    "--before", metavar="N", type=click.IntRange(min=1), help="End the copy just before the Nth message from you."
+)
+@_store_option
+@json_option
+def fork(name: str, new_name: str, before: int | None, store: Path | None, as_json: bool) -> None:
+    """Copy a session, to try another way from there. The original stays as it is, and so do your files.
+
+    \b
+      fabrica sessions fork fix-tests other-way --before 3
+    """
+    from fabrica.app.conversation import is_own_message
+
+    session = Session(name, store=store)
+    number = None
+    if before is not None:
+        with Store(store) as opened:
+            find(opened, name)
+        prompts = [prompt for prompt in session.prompts() if not is_own_message(TextMessage(prompt.text))]
+        if before > len(prompts):
+            raise InputError(f"The session {name} has {counted(len(prompts), 'message')} from you, not {before}.")
+        number = prompts[before - 1].number
+    copy = session.fork(new_name, before=number)
+    if as_json:
+        print_json({"status": "success", "name": copy.name})
+    note(f"Copied {name} to {copy.name}. To go on there, give --session {shlex.quote(copy.name)}.")
 
 
 @command.command()
@@ -178,6 +222,7 @@ def resume(name: str, no_approve: bool, store: Path | None, as_json: bool, setti
     spec = replace(spec, **{key: budgets[key] for key in given_flags(budgets)})
     if no_approve:
         spec = replace(spec, approve=(), add_dirs=(), allow_network=False)
+        spec = replace(spec, mode="ask") if spec.mode == "auto" else spec
     elif spec.approve:
         note(f"Resuming with --approve {','.join(spec.approve)} in {spec.workspace}.")
     from fabrica.cli.run import answer

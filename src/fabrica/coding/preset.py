@@ -7,13 +7,13 @@ from typing import Any, Unpack
 
 from fabrica.agent.facade import Agent, AgentOptions
 from fabrica.coding.context import CodingContext
-from fabrica.coding.tools import AskUser, CodingTools, question_tool
-from fabrica.coding.undo.snapshots import Snapshots
+from fabrica.coding.tools import AskUser, SkillTools, question_tool
+from fabrica.coding.undo.toolset import recorded
 from fabrica.core.approval import Approver
-from fabrica.sessions import Session
 from fabrica.skills.loading import Roots
 from fabrica.system.settings import Settings
 from fabrica.tools.approval import Ask, AskApprover
+from fabrica.tools.shell.running import Commands
 from fabrica.tools.workspace import coding_tools
 
 
@@ -29,6 +29,7 @@ def coding_agent(
     skill_roots: Roots | None = None,
     settings: Settings | None = None,
     output_type: object = None,
+    commands: Commands | None = None,
     **options: Unpack[AgentOptions],
 ) -> Agent[Any]:
     """The agent behind `fabrica code`: it reads, searches, patches and runs commands in one folder.
@@ -45,26 +46,30 @@ def coding_agent(
         ask: `ask(question, preview)` is shown each diff or command first. It answers as `approve` does.
         ask_user: `ask_user(question, options)` returns the user's answer. Without it, the model cannot ask.
         approved: What needs no question: "write", "shell". Leaving the sandbox always needs one.
-        add_dirs: More folders that it may change. Undo does not cover them.
+        add_dirs: More folders that it may change.
         allow_network: Give every command the network.
         skill_roots: Folders of skills, instead of the default ones.
         settings: Settings that are already loaded.
         output_type: As for `Agent`.
+        commands: Internal.
         **options: Any other argument of `Agent`. Its `tools` are added to the built-in ones.
     """
     folder = Path(os.path.abspath(os.path.expanduser(root)))
     context = CodingContext(folder, instructions, skill_roots, settings)
-    session = options.get("session")
-    if isinstance(session, str):
-        session = Session(session)
-    snapshots = Snapshots(session.folder, folder, settings) if session else None
     if callable(ask):
         ask = AskApprover(ask)
     options["approve"] = options.get("approve") or ask  # so that child agents ask too
-    tools = coding_tools(
-        folder, ask=ask, approved=approved, settings=settings, add_dirs=add_dirs, allow_network=allow_network
+    built_in = coding_tools(
+        folder,
+        ask=ask,
+        approved=approved,
+        settings=settings,
+        add_dirs=add_dirs,
+        allow_network=allow_network,
+        commands=commands,
     )
+    tools = recorded([*built_in, *(options.get("tools") or ())], [folder, *add_dirs], settings)
     if ask_user:
-        tools = (*tools, question_tool(ask_user))
-    options["tools"] = [CodingTools(tools, context, snapshots), *(options.get("tools") or ())]
+        tools.append(question_tool(ask_user))
+    options["tools"] = [*tools, SkillTools(context)]
     return Agent(context, output_type=output_type, **options)

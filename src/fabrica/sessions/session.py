@@ -2,27 +2,35 @@
 
 import asyncio
 import os
-import shutil
 import time
 import unicodedata
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.history import Bookmark
 from fabrica.core.ports import Journal
 from fabrica.core.text import printable
+from fabrica.core.usage import Usage
 from fabrica.sessions import views
-from fabrica.sessions.entries import decode, encode
+from fabrica.sessions.entries import COMPACTION, decode, encode
+from fabrica.sessions.folders import copy_folder, remove_folder
 from fabrica.sessions.headers import Header
 from fabrica.sessions.journal import StoredJournal
 from fabrica.sessions.store import Store
 
 MAX_NAME_CHARS = 200
 _LOCK_PATIENCE = 0.25  # seconds; a listing takes the lock for an instant, to see whether the session is running
+
+
+class Prompt(NamedTuple):
+    number: int  # of its entry
+    text: str
 
 
 class Session:
@@ -56,6 +64,11 @@ class Session:
         """Where files that belong to the session are kept, such as snapshots for undo. It is deleted with it."""
         return Store(self._path).folder_of(self.name)
 
+    @property
+    def shared_folder(self) -> Path:
+        """Where sessions keep files together. Each folder in it lasts while some session has one of the same name."""
+        return Store(self._path).shared_folder
+
     def open(self) -> AbstractAsyncContextManager[Journal]:
         """The session's journal, for one run at a time."""
         return self._journal(is_run=True)
@@ -83,19 +96,60 @@ class Session:
         with Store(self._path) as store:
             return views.document(store, find(store, self.name))
 
+    def length(self) -> int:
+        """How many entries are stored. Each item of the conversation is one, and they are numbered from 1."""
+        with Store(self._path) as store:
+            header = store.header(self.name)
+        return header.entries if header else 0
+
+    def prompts(self) -> list[Prompt]:
+        """The user's texts, the oldest first, also those that were compacted."""
+        with Store(self._path) as store:
+            entries = store.entries(self.name, 1, self.length())
+        messages = [entry for entry in entries if entry.kind == "message" and entry.data["role"] == "user"]
+        return [Prompt(entry.number, entry.data["text"]) for entry in messages]
+
+    def fork(self, name: str, *, before: int | None = None) -> "Session":
+        """Copy the session, with its undo history, under a new name. The original stays as it is.
+
+        Args:
+            name: The copy's name.
+            before: The number of one of `prompts()`. The copy ends just before it.
+        """
+        copy = Session(name, store=self._path, options=self._options)
+        with Store(self._path) as store:
+            find(store, self.name)
+            if store.has(copy.name):
+                raise InputError(f"There is already a session named {copy.name}. Choose another name.")
+            if before is not None and before not in [prompt.number for prompt in self.prompts()]:
+                raise InputError(f"The session {self.name} has no prompt with the number {before}.")
+            with self._claimed(store), copy._claimed(store):
+                header = find(store, self.name)
+                if before is not None:
+                    header = _cut(store, header, before - 1)
+                copy_folder(self.folder, copy.folder)
+                now = time.time()
+                setup = replace(header.setup, created_at=now)
+                store.copy(self.name, replace(header, name=copy.name, setup=setup, updated_at=now, usage=Usage()))
+        return copy
+
     def delete(self) -> None:
         """Delete the session and its files for good."""
         with Store(self._path) as store:
             if not store.has(self.name):
                 raise _unknown(self.name)
-            if not (lock := store.claim(self.name)):
-                raise self._busy()
-            try:
-                if self.folder.exists():
-                    shutil.rmtree(self.folder)
+            with self._claimed(store):
+                remove_folder(self.folder, self.shared_folder)
                 store.delete(self.name)
-            finally:
-                lock.release()
+
+    @contextmanager
+    def _claimed(self, store: Store) -> Iterator[None]:
+        if not (lock := store.claim(self.name)):
+            raise self._busy()
+        try:
+            yield
+        finally:
+            lock.release()
 
     def _busy(self) -> FabricaError:
         message = f"The session {self.name} is in use by another run. Wait for it to end, or choose another name."
@@ -106,6 +160,13 @@ def find(store: Store, name: str) -> Header:
     if header := store.header(Session(name).name):
         return header
     raise _unknown(name)
+
+
+def _cut(store: Store, header: Header, length: int) -> Header:
+    """The header of the session's first entries. It keeps the conversation's id, so their cache is still hit."""
+    compactions = [entry.number for entry in store.entries(header.name, 1, length) if entry.kind == COMPACTION]
+    header = replace(header, entries=length, compacted_at=max(compactions, default=0))
+    return replace(header, status="success", bookmark=Bookmark(settled=header.bookmark.settled))
 
 
 def _is_one_line(name: str) -> bool:

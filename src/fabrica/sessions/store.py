@@ -32,6 +32,11 @@ SELECT number, time, kind, checksum, data FROM entries
 WHERE rowid > (SELECT max(rowid) - 20000 FROM entries) AND kind = 'message' AND length(data) < 20000
 ORDER BY rowid DESC LIMIT 500
 """
+_SIZES = "SELECT name, sum(length(data)) FROM sessions JOIN entries ON session = id GROUP BY id"
+_COPY_ENTRIES = """
+INSERT INTO entries SELECT (SELECT id FROM sessions WHERE name = ?), number, time, kind, checksum, data FROM entries
+WHERE session = (SELECT id FROM sessions WHERE name = ?) AND number <= ? ORDER BY number
+"""
 _SAVE_HEADER = """
 INSERT INTO sessions VALUES (NULL, ?, ?, ?)
 ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum, header = excluded.header
@@ -87,6 +92,14 @@ class Store:
     def folder_of(self, name: str) -> Path:
         return self.path.with_name(f"{self.path.name}-files") / _file_name(name)
 
+    @property
+    def shared_folder(self) -> Path:
+        return self.path.with_name(f"{self.path.name}-files") / "shared"
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each session's entries, by its name."""
+        return dict(self._query(_SIZES))
+
     def headers(self) -> list[Header]:
         """The most recently used first."""
         headers = [self._header(*row) for row in self._query(_HEADERS)]
@@ -125,6 +138,12 @@ class Store:
             addition = "INSERT INTO entries VALUES ((SELECT id FROM sessions WHERE name = ?), ?, ?, ?, ?, ?)"
             connection.executemany(addition, rows)
         return header
+
+    def copy(self, name: str, header: Header) -> None:
+        """Start a session with this header, and with as many of the first entries of `name` as the header counts."""
+        with self._transaction("IMMEDIATE") as connection:
+            _save(connection, header)
+            connection.execute(_COPY_ENTRIES, (header.name, name, header.entries))
 
     def set_status(self, name: str, status: str) -> None:
         """Goes by the stored header: a run that timed out in the middle of a write does not know if it landed."""

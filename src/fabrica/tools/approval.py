@@ -74,4 +74,4 @@ def gated(planner: RegisteredTool, approver: Approver | None, approved: Collecti
             raise cannot_pause() from None
         return await threads.call(work)
 
-    return GatedTool(**{**fields_of(planner), "handler": handler}, admit=admit)
+    return GatedTool(**{**fields_of(planner), "handler": handler, "reports_progress": True}, admit=admit)

@@ -4,14 +4,18 @@ from pathlib import Path
 
 import pytest
 
+from fabrica import Agent
 from fabrica.core.approval import Decision
+from fabrica.core.details import EditDetails
+from fabrica.core.threads import iterate_sync
 from fabrica.system.sandbox.bubblewrap import sandbox_problem
+from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import workspace_tools
 from fabrica.tools.permissions import Permissions
 from fabrica.tools.shell.prefixes import prefix_of
 from fabrica.tools.workspace import coding_tools
 from tests.support import missing
-from tests.support.workspace import TOKEN, coder, make, patch, progress
+from tests.support.workspace import TOKEN, coder, make, patch
 
 
 def answering(*answers):
@@ -63,13 +67,21 @@ def test_with_no_one_to_ask_the_result_says_what_was_denied():
     assert "Create a, create b." in result.result_text and "--approve write" in result.result_text
 
 
-def test_every_edit_reports_its_diff_masked():
+def test_every_edit_has_its_paths_and_its_masked_diff_as_details():
+    def details(tools, tool, **arguments):
+        agent = Agent(model=ScriptedModel(Reply.call(tool, **arguments), "done"), tools=tools)
+        (result,) = [
+            each.result for each in iterate_sync(agent.run_stream("go")) if getattr(each, "phase", "") == "finish"
+        ]
+        return result.details
+
     make({"f": f"a\n{TOKEN}\n"})
     diff = "--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n-{}\n+{}\n [masked secret]"
     change = patch("*** Update File: f", "-a", "+b")
-    assert progress(coding_tools(".", approved=["write"]), "apply_patch", input=change) == [diff.format("a", "b")]
+    tools = coding_tools(".", approved=["write"])
+    assert details(tools, "apply_patch", input=change) == EditDetails(("f",), diff.format("a", "b"))
     tools = workspace_tools(".", write=True, ask=lambda *_: True)
-    assert progress(tools, "edit_file", path="f", old_text="b\n", new_text="c\n") == [diff.format("b", "c")]
+    assert details(tools, "edit_file", path="f", old_text="b\n", new_text="c\n").diff == diff.format("b", "c")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """What differs between two snapshots, and how the changes of several steps add up."""
 
-import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ class Version(NamedTuple):
 class Change:
     """One path before and after. None means that it did not exist.
 
-    `doubtful` says that taking it back may lose something that is not the agent's work, so the user is asked first.
+    `doubtful` says that the change may be the user's own, as when it was made while a command ran.
     """
 
     path: str
@@ -32,20 +31,32 @@ class Change:
     after: Version | None
     doubtful: bool = False
 
+    @classmethod
+    def somewhere_in(cls, folder: str) -> "Change":
+        """A change inside a folder whose files are not kept."""
+        unknown = Version(stat.S_IFDIR, None)
+        return cls(folder, unknown, unknown)
+
     @property
     def is_of_folder(self) -> bool:
         return all(version.is_folder for version in (self.before, self.after) if version)
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether too little is kept to take it back. A new file that is not kept stays: it may have been moved."""
+        first = self.before or self.after
+        return first is not None and first.blob is None
 
-def changes_between(old: Mapping[str, Entry], new: Mapping[str, Entry]) -> list[Change]:
-    """The changes that the snapshots hold enough of to take back."""
-    differing = [path for path in {**old, **new} if _version(old.get(path)) != _version(new.get(path))]
-    candidates = [Change(path, _version(old.get(path)), _version(new.get(path))) for path in differing]
-    changes = [change for change in candidates if _can_be_undone(change, old, new)]
-    # A new folder of nothing but ignored files, such as a test runner's cache, is no change to the project.
-    caches = {os.path.dirname(change.path) for change in candidates}
-    caches -= {os.path.dirname(change.path) for change in changes}
-    return [change for change in changes if change.before or change.path not in caches]
+    @property
+    def name(self) -> str:
+        return f"{self.path}/" if self.is_of_folder else self.path
+
+
+def changes_between(old: Mapping[str, Entry], new: Mapping[str, Entry]) -> Iterator[Change]:
+    """What differs between two snapshots. Nothing tells who made these changes, so all are doubtful."""
+    for path in {**old, **new}:
+        if _differs(path, old, new):
+            yield Change(path, _version(old.get(path)), _version(new.get(path)), doubtful=True)
 
 
 def combined(changes: Iterable[Change]) -> list[Change]:
@@ -58,23 +69,37 @@ def combined(changes: Iterable[Change]) -> list[Change]:
             by_path[change.path] = Change(change.path, first.before, change.after, doubtful)
         else:
             by_path[change.path] = change
-    return [change for _, change in sorted(by_path.items()) if change.before != change.after]
+    return [change for _, change in sorted(by_path.items()) if change.before != change.after or change.is_lost]
+
+
+def users_versions(changes: Iterable[Change]) -> Iterator[tuple[str, Version | None]]:
+    """The versions that the user may have written along the way, and that `combined` passes over."""
+    latest: dict[str, Version | None] = {}
+    for change in changes:
+        if latest.get(change.path, change.before) != change.before:
+            yield change.path, change.before
+        if change.doubtful:
+            yield change.path, change.after
+        latest[change.path] = change.after
 
 
 def parents(path: str) -> Iterator[str]:
-    while path := os.path.dirname(path):
+    while path := path.rpartition("/")[0]:
         yield path
 
 
-def _can_be_undone(change: Change, old: Mapping[str, Entry], new: Mapping[str, Entry]) -> bool:
-    before, after = change.before, change.after
-    if before and after and change.is_of_folder:
-        return before.mode != after.mode
+def _differs(path: str, old: Mapping[str, Entry], new: Mapping[str, Entry]) -> bool:
+    before = old.get(path)
+    after = new.get(path)
     if before is None:
-        return after is not None and after.blob is not None and not _is_out_of_sight(change.path, old)
-    if after is None and _is_out_of_sight(change.path, new):
-        return False
-    return before.blob is not None and before != after
+        return not _is_out_of_sight(path, old)
+    if after is None:
+        return not _is_out_of_sight(path, new)
+    if stat.S_ISDIR(before.mode) and stat.S_ISDIR(after.mode):
+        return before.mode != after.mode
+    if before.blob is None:
+        return before.stamp != after.stamp
+    return (before.mode, before.blob) != (after.mode, after.blob)
 
 
 def _is_out_of_sight(path: str, files: Mapping[str, Entry]) -> bool:

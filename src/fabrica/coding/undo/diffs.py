@@ -33,13 +33,14 @@ def summaries(changes: Sequence[Change], contents: Contents) -> list[FileSummary
     if by_path:
         with suppress(UndoError):  # without Git, the lines are not counted
             output = contents.diff(*_trees(changes), "--numstat", "-z")
+    paths = {_in_tree(path): path for path in by_path}
     fields = iter(os.fsdecode(output).split("\0")[:-1])
     for field in fields:
-        added, removed, path = field.split("\t", 2)
+        added, removed, name = field.split("\t", 2)
         counts = (0, 0) if added == "-" else (int(added), int(removed))  # a binary file has no lines
-        if path:
+        if path := paths.get(name):
             by_path[path] = FileSummary(path, by_path[path].status, *counts)
-        elif (origin := next(fields, None)) and (path := next(fields, "")):
+        elif (origin := paths.get(next(fields, ""))) and (path := paths.get(next(fields, ""))):
             by_path[path] = FileSummary(path, "moved", *counts, origin)
             del by_path[origin]
     return list(by_path.values())
@@ -59,7 +60,16 @@ def _trees(changes: Sequence[Change]) -> tuple[Tree, Tree]:
 
 
 def _tree(versions: Iterable[tuple[str, Version | None]]) -> Tree:
-    return {path: (_git_mode(version.mode), version.blob) for path, version in versions if version and version.blob}
+    tree = {}
+    for path, version in versions:
+        if version and version.blob:
+            tree[_in_tree(path)] = (_git_mode(version.mode), version.blob)
+    return tree
+
+
+def _in_tree(path: str) -> str:
+    """A file in an added folder has an absolute path, which a tree cannot hold."""
+    return path.removeprefix("/")
 
 
 def _git_mode(mode: int) -> int:

@@ -1,111 +1,129 @@
-"""The stored index of one workspace's snapshots: its files as last seen, and what each turn changed.
+"""What each turn of one session changed in one workspace, and what each undo replaced.
 
-A Git tree cannot hold permissions or empty folders, so this is an SQLite file in the private Git directory.
+A Git tree cannot hold permissions or empty folders, so this is an SQLite file. It lies in the session's own Git
+directory, beside hard links to the contents that it names.
 """
 
-import json
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from fabrica.coding.undo.changes import Change, Version
-from fabrica.coding.undo.contents import UndoError
-from fabrica.coding.undo.scan import Entry, Files, Scan
-from fabrica.core.codec import check_version
+from fabrica.coding.undo.contents import Contents
+from fabrica.coding.undo.database import transaction
 
-VERSION = 1
 FILE_NAME = "turns.db"
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE workspace (root BLOB NOT NULL, open_turn INTEGER);
-CREATE TABLE folders (path BLOB PRIMARY KEY, stamp INTEGER NOT NULL, entries TEXT NOT NULL);
-CREATE TABLE changes (
-    turn INTEGER NOT NULL, path BLOB NOT NULL, before_mode INTEGER, before_blob TEXT, after_mode INTEGER,
-    after_blob TEXT, doubtful INTEGER NOT NULL
-);
-CREATE INDEX changes_by_turn ON changes (turn);
-INSERT INTO workspace (root) VALUES ('');
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
+_UPGRADES = (
+    """
+    CREATE TABLE workspace (root BLOB NOT NULL, open_turn INTEGER);
+    CREATE TABLE folders (path BLOB PRIMARY KEY, stamp INTEGER NOT NULL, entries TEXT NOT NULL);
+    CREATE TABLE changes (
+        turn INTEGER NOT NULL, path BLOB NOT NULL, before_mode INTEGER, before_blob TEXT, after_mode INTEGER,
+        after_blob TEXT, doubtful INTEGER NOT NULL
+    );
+    CREATE INDEX changes_by_turn ON changes (turn);
+    INSERT INTO workspace (root) VALUES ('')
+    """,
+    """
+    ALTER TABLE changes ADD COLUMN state TEXT NOT NULL DEFAULT 'done';
+    ALTER TABLE changes ADD COLUMN entry INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE workspace ADD COLUMN turn INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE workspace ADD COLUMN entry INTEGER NOT NULL DEFAULT 0;
+    UPDATE workspace SET turn = coalesce(open_turn, (SELECT max(turn) FROM changes), 1);
+    DELETE FROM folders WHERE (SELECT open_turn FROM workspace) IS NULL
+    """,
+)
 _CHANGE_COLUMNS = "path, before_mode, before_blob, after_mode, after_blob, doubtful"
+
+# "done" is for undo to take back. The others hold, as `after`, a version that an undo removed: redo brings back an
+# "undone" one with the rest of its turn, and one that was set "aside" only when its path is named.
+State = Literal["done", "undone", "aside"]
+
+
+class Record(NamedTuple):
+    number: int
+    turn: int
+    entry: int  # how many entries the session had at the time
+    state: State
+    change: Change
 
 
 @contextmanager
 def open_ledger(git_dir: Path) -> Iterator["Ledger"]:
-    """What the block writes is stored all or none."""
-    path = git_dir / FILE_NAME
-    try:
-        with closing(sqlite3.connect(path)) as connection, connection:
-            connection.execute("PRAGMA synchronous = OFF")  # it survives a kill, and waits for no disk
-            version = connection.execute("PRAGMA user_version").fetchone()[0]
-            if version:
-                check_version(version, VERSION, f"The snapshot index {path}", code="store_too_new")
-            else:
-                connection.executescript(_SCHEMA)
-            yield Ledger(connection)
-    except sqlite3.Error as error:
-        raise UndoError(
-            f"Cannot use the snapshots in {git_dir}: {error}. Remove that folder to start afresh."
-        ) from None
+    with transaction(git_dir / FILE_NAME, _UPGRADES, durable=True) as connection:
+        yield Ledger(connection, Contents(git_dir))
 
 
 class Ledger:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, contents: Contents) -> None:
+        self.connection = connection
+        self.contents = contents
+        root, turn, entry, killed_turn = connection.execute(
+            "SELECT root, turn, entry, open_turn FROM workspace"
+        ).fetchone()
+        self.root: str = os.fsdecode(root)
+        self.turn: int = turn  # the current one, to which changes are added
+        self._entry: int = entry
+        self.was_killed_in_version_1: bool = killed_turn is not None  # its last snapshot is still in `folders`
 
-    def root(self) -> str:
-        return os.fsdecode(self._connection.execute("SELECT root FROM workspace").fetchone()[0])
+    def set_position(self, root: Path, entry: int) -> None:
+        """Say how far the conversation is. After a fork, it may be less far than when earlier changes were made."""
+        if entry < self._entry:
+            self.connection.execute("UPDATE changes SET entry = ?1 WHERE entry > ?1", (entry,))
+        self.root = str(root)
+        self._entry = entry
+        self.connection.execute("UPDATE workspace SET root = ?, entry = ?", (os.fsencode(root), entry))
 
-    def open_turn(self) -> int | None:
-        """The turn whose tool call began and was not seen to end."""
-        turn: int | None = self._connection.execute("SELECT open_turn FROM workspace").fetchone()[0]
-        return turn
+    def begin_turn(self) -> None:
+        self.turn += 1
+        self.connection.execute("UPDATE workspace SET turn = ?", (self.turn,))
 
-    def set_state(self, root: Path, open_turn: int | None) -> None:
-        self._connection.execute("UPDATE workspace SET root = ?, open_turn = ?", (os.fsencode(root), open_turn))
-
-    def folder_stamps(self) -> dict[str, int]:
-        rows = self._connection.execute("SELECT path, stamp FROM folders")
-        return {os.fsdecode(path): stamp for path, stamp in rows}
-
-    def entries_of(self, folder: str) -> Files:
-        row = self._connection.execute("SELECT entries FROM folders WHERE path = ?", (os.fsencode(folder),)).fetchone()
-        stored = json.loads(row[0]) if row else {}
-        return {folder + name: Entry(mode, blob, stamp) for name, (mode, blob, stamp) in stored.items()}
-
-    def save(self, scan: Scan) -> None:
-        entries: dict[str, dict[str, object]] = {folder: {} for folder in scan.stamps}
-        for path, entry in scan.new.items():
-            name = os.path.basename(path)
-            entries[path.removesuffix(name)][name] = [entry.mode, entry.blob, entry.stamp]
-        rows = [(os.fsencode(folder), stamp, json.dumps(entries[folder])) for folder, stamp in scan.stamps.items()]
-        self._connection.executemany("REPLACE INTO folders (path, stamp, entries) VALUES (?, ?, ?)", rows)
-        self._connection.executemany("DELETE FROM folders WHERE path = ?", [(os.fsencode(each),) for each in scan.gone])
-
-    def turns(self) -> list[int]:
-        """Those that have changes, the oldest first."""
-        return [turn for (turn,) in self._connection.execute("SELECT DISTINCT turn FROM changes ORDER BY turn")]
-
-    def changes(self, turn: int) -> list[Change]:
+    def records(self, *states: State, after_turn: int = 0) -> list[Record]:
         """In the order in which they were made."""
-        rows = self._connection.execute(f"SELECT {_CHANGE_COLUMNS} FROM changes WHERE turn = ? ORDER BY rowid", (turn,))
-        return [
-            Change(os.fsdecode(path), _version(old_mode, old_blob), _version(new_mode, new_blob), bool(doubtful))
-            for path, old_mode, old_blob, new_mode, new_blob, doubtful in rows
-        ]
+        columns = f"rowid, turn, entry, state, {_CHANGE_COLUMNS}"
+        rows = self.connection.execute(f"SELECT {columns} FROM changes WHERE turn > ? ORDER BY rowid", (after_turn,))
+        records = []
+        for number, turn, entry, state, path, old_mode, old_blob, new_mode, new_blob, doubtful in rows:
+            if state in states:
+                before = _version(old_mode, old_blob)
+                after = _version(new_mode, new_blob)
+                change = Change(os.fsdecode(path), before, after, bool(doubtful))
+                records.append(Record(number, turn, entry, state, change))
+        return records
 
-    def add_changes(self, turn: int, changes: Iterable[Change]) -> None:
-        rows = [
-            (turn, os.fsencode(change.path), *_columns(change.before), *_columns(change.after), change.doubtful)
-            for change in changes
-        ]
-        self._connection.executemany(f"INSERT INTO changes (turn, {_CHANGE_COLUMNS}) VALUES (?,?,?,?,?,?,?)", rows)
+    def add(
+        self, changes: Iterable[Change], source: Contents, *, state: State = "done", turn: int | None = None
+    ) -> None:
+        """Record changes, and take their contents from `source`. An absolute path in the workspace is made relative."""
+        rows = []
+        for change in changes:
+            for version in (change.before, change.after):
+                if version and version.blob:
+                    self.contents.take(version.blob, source)
+            path = os.fsencode(self.relative(change).path)
+            columns = (path, *_columns(change.before), *_columns(change.after), change.doubtful)
+            rows.append((turn or self.turn, self._entry, state, *columns))
+        statement = f"INSERT INTO changes (turn, entry, state, {_CHANGE_COLUMNS}) VALUES (?,?,?,?,?,?,?,?,?)"
+        self.connection.executemany(statement, rows)
 
-    def remove_turn(self, turn: int) -> None:
-        self._connection.execute("DELETE FROM changes WHERE turn = ?", (turn,))
+    def relative(self, change: Change) -> Change:
+        path = "." if change.path == self.root else change.path.removeprefix(os.path.join(self.root, ""))
+        return replace(change, path=path)
+
+    def remove(self, records: Iterable[Record]) -> None:
+        self.connection.executemany("DELETE FROM changes WHERE rowid = ?", [(each.number,) for each in records])
+
+    def end_version_1(self) -> None:
+        self.connection.execute("UPDATE workspace SET open_turn = NULL")
+        self.connection.execute("DELETE FROM folders")
+
+    def remove_unused_contents(self) -> None:
+        rows = self.connection.execute("SELECT before_blob FROM changes UNION SELECT after_blob FROM changes")
+        self.contents.remove_all_but({blob for (blob,) in rows})
 
 
 def _version(mode: int | None, blob: str | None) -> Version | None:

@@ -3,54 +3,62 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
-from fabrica.coding.undo.changes import Change, Version
+from fabrica.coding.undo.changes import Version
 from fabrica.coding.undo.contents import Contents, UndoError, blob_id
-from fabrica.coding.undo.scan import FOLDER, read_content
+from fabrica.coding.undo.scan import FOLDER
 from fabrica.system.files import keep_owner
 
 _UNFINISHED = ".fabrica-undo.tmp"  # a fixed name, so that the next attempt clears it away
 
 
-def current_version(root: Path, path: str) -> Version | None:
-    location = root / path
+def current_version(location: Path, blob_of: Callable[[Path], str | None] = blob_id) -> Version | None:
     if not _is_reached_directly(location) or not os.path.lexists(location):
         return None
     mode = location.lstat().st_mode
-    if stat.S_ISDIR(mode):
-        return Version(mode, FOLDER)
-    data = read_content(location)
-    return Version(mode, None if data is None else blob_id(data))
+    return Version(mode, FOLDER if stat.S_ISDIR(mode) else blob_of(location))
 
 
-def restore(root: Path, changes: Sequence[Change], contents: Contents) -> dict[str, str]:
-    """Give each path its version from before. Returns the paths for which that failed, each with the cause."""
+def file_stamp(location: Path) -> int | None:
+    """A number that changes when the file does. None if there is no file, or a folder."""
+    if not _is_reached_directly(location) or not os.path.lexists(location) or _is_folder(location):
+        return None
+    status = location.lstat()
+    return hash((status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+def restore(
+    root: Path, wanted: Mapping[str, Version | None], stamps: Mapping[str, int | None], contents: Contents
+) -> dict[str, str]:
+    """Give each path its version. Returns the paths for which that failed, each with the cause.
+
+    `stamps` are from when the present contents were kept. A file that has been saved since then is left alone.
+    """
     failures: dict[str, str] = {}
 
-    def attempt(step: Callable[[Path, Version | None], None], change: Change) -> None:
-        try:
-            if change.path not in failures:
-                step(root / change.path, change.before)
-        except OSError as error:
-            failures[change.path] = str(error.strerror)
-        except UndoError as error:
-            failures[change.path] = str(error)
+    def attempt(step: Callable[[Path, Version | None], None], paths: Iterable[str]) -> None:
+        for path in paths:
+            try:
+                if path not in failures:
+                    step(root / path, wanted[path])
+            except OSError as error:
+                failures[path] = str(error.strerror)
+            except UndoError as error:
+                failures[path] = str(error)
 
-    def write(location: Path, version: Version | None) -> None:
-        if version:
-            _write(location, version, contents)
+    def check(location: Path) -> None:
+        if file_stamp(location) not in (None, stamp_at[location]):
+            raise UndoError("it was changed just now")
 
-    outermost_first = sorted(changes, key=lambda change: change.path)
-    for change in outermost_first:
-        attempt(_unlock_folder, change)
-    for change in reversed(outermost_first):
-        attempt(_clear, change)
-    for change in outermost_first:
-        attempt(write, change)
-    for change in reversed(outermost_first):
-        attempt(_set_folder_mode, change)
+    stamp_at = {root / path: stamp for path, stamp in stamps.items()}
+    outermost_first = sorted(wanted)
+    attempt(_unlock_folder, outermost_first)
+    attempt(partial(_clear, check), reversed(outermost_first))
+    attempt(partial(_write, contents, check), outermost_first)
+    attempt(_set_folder_mode, reversed(outermost_first))
     return failures
 
 
@@ -59,12 +67,13 @@ def _unlock_folder(location: Path, _wanted: Version | None) -> None:
         location.chmod(stat.S_IMODE(location.lstat().st_mode) | stat.S_IRWXU)
 
 
-def _clear(location: Path, wanted: Version | None) -> None:
+def _clear(check: Callable[[Path], None], location: Path, wanted: Version | None) -> None:
     """Remove what should not be there, or cannot simply be replaced."""
     if not _is_reached_directly(location) or not os.path.lexists(location):
         return
     if not _is_folder(location):
         if wanted is None or wanted.is_folder:
+            check(location)
             location.unlink()
     elif wanted is None or not wanted.is_folder:
         try:
@@ -74,7 +83,9 @@ def _clear(location: Path, wanted: Version | None) -> None:
                 raise
 
 
-def _write(location: Path, version: Version, contents: Contents) -> None:
+def _write(contents: Contents, check: Callable[[Path], None], location: Path, version: Version | None) -> None:
+    if version is None:
+        return
     if not _is_reached_directly(location):
         raise UndoError("one of its folders is now a link")
     location.parent.mkdir(parents=True, exist_ok=True)
@@ -82,18 +93,19 @@ def _write(location: Path, version: Version, contents: Contents) -> None:
         location.mkdir(mode=0o700, exist_ok=True)
         return
     assert version.blob
-    data = contents.read(version.blob)
+    pieces = contents.read(version.blob)
     unfinished = location.with_name(_UNFINISHED)
     unfinished.unlink(missing_ok=True)
     try:
         if stat.S_ISLNK(version.mode):
-            unfinished.symlink_to(os.fsdecode(data))
+            unfinished.symlink_to(os.fsdecode(b"".join(pieces)))
         else:
             with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(data)
+                file.writelines(pieces)
             if os.path.lexists(location):
                 keep_owner(unfinished, location.lstat())
             unfinished.chmod(stat.S_IMODE(version.mode))
+        check(location)
         unfinished.replace(location)
     finally:
         unfinished.unlink(missing_ok=True)

@@ -1,163 +1,158 @@
-"""Recording what each turn changes in a workspace, for undo.
+"""The latest snapshot of a folder, which all sessions share, and the commands that are running in it.
 
-A snapshot is taken before and after each tool call that can write. So a turn that only reads costs nothing, and what
-the user edits while the model thinks is not taken for the agent's work.
+A command is watched: a snapshot is taken before it starts and after it ends. Whatever differs between one snapshot and
+the next goes into the ledger of each session that was watching then. With nobody watching, it is the user's own work.
 """
 
+import fcntl
 import hashlib
+import json
 import os
-import threading
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import shutil
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
-from fabrica.coding.undo.changes import Change, changes_between, combined
+from filelock import FileLock
+
+from fabrica.coding.undo.changes import Change, changes_between
 from fabrica.coding.undo.contents import Contents
-from fabrica.coding.undo.ledger import FILE_NAME, Ledger, open_ledger
-from fabrica.coding.undo.scan import CLOCK_TICK_NS, Files, Scan, Scanner, read_content
-from fabrica.core.errors import FabricaError
-from fabrica.system.exclusions import settings_for
-from fabrica.system.secret_paths import private_paths
-from fabrica.system.secrets import SecretFiles
+from fabrica.coding.undo.coverage import Coverage
+from fabrica.coding.undo.database import BUSY_SECONDS, transaction
+from fabrica.coding.undo.ledger import FILE_NAME, open_ledger
+from fabrica.coding.undo.scan import Entry, Files, Scan, Scanner, TooManyFilesError
 from fabrica.system.settings import Settings
+
+_INDEX = "index.db"
+_UPGRADES = ("CREATE TABLE folders (path BLOB PRIMARY KEY, stamp INTEGER NOT NULL, entries TEXT NOT NULL)",)
+
+
+def git_dir_name(root: Path) -> str:
+    return f"{hashlib.sha256(os.fsencode(root)).hexdigest()[:32]}.git"
 
 
 class Snapshots:
-    """Those of one workspace in one session. They are kept below `session_folder`, and go when it goes."""
+    """Those of the folder `root`, kept below `shared`. All methods but `locked` need its lock."""
 
-    def __init__(self, session_folder: Path, root: Path, settings: Settings | None = None) -> None:
-        self.root = Path(os.path.realpath(root))
-        self.git_dir = session_folder / f"{hashlib.sha256(os.fsencode(self.root)).hexdigest()[:32]}.git"
+    def __init__(self, shared: Path, root: Path, settings: Settings | None = None) -> None:
+        self.root = root
+        self.git_dir = shared / git_dir_name(root)
         self.contents = Contents(self.git_dir)
-        self.settings = settings
+        self.closed_folders: list[str] = []  # those that the latest `take` did not enter
+        self._store = shared.parent
+        self._settings = settings
 
     @classmethod
-    def latest(cls, session_folder: Path) -> "Snapshots | None":
-        """Those of the workspace in which the session last worked."""
-        git_dir = _newest(session_folder.glob(f"*.git/{FILE_NAME}"))
-        if git_dir is None:
-            return None
-        with open_ledger(git_dir) as ledger:
-            root = ledger.root()
-        return cls(session_folder, Path(root)) if root else None
-
-    def turns(self, *, after: int = 0) -> dict[int, list[Change]]:
-        """What each turn that is not undone has changed, the oldest first. Turns that changed nothing are left out."""
-        if not self._exist():
-            return {}
-        with open_ledger(self.git_dir) as ledger:
-            turns = {number: combined(ledger.changes(number)) for number in ledger.turns() if number > after}
-        return {number: changes for number, changes in turns.items() if changes}
-
-    def last_turn(self) -> int:
-        """The number that any later turn comes after."""
-        if not self._exist():
-            return 0
-        with open_ledger(self.git_dir) as ledger:
-            return max(ledger.turns(), default=0)
-
-    def recover(self) -> None:
-        """Find out what a call changed during which the process was killed. The caller holds the session's lock."""
-        if not self._exist():
-            return
-        with open_ledger(self.git_dir) as ledger:
-            was_killed = ledger.open_turn() is not None
-        if was_killed:
-            TurnRecorder(self).after_call()
-
-    def forget(self, turn: int) -> None:
-        with open_ledger(self.git_dir) as ledger:
-            ledger.remove_turn(turn)
-
-    def _exist(self) -> bool:
-        return (self.git_dir / FILE_NAME).exists()
-
-
-class TurnRecorder:
-    """Records one turn. The caller holds the session's lock."""
-
-    def __init__(self, snapshots: Snapshots) -> None:
-        self._snapshots = snapshots
-        self._turn = 0
-        self._call_began: int | None = None
-        self._lock = threading.Lock()  # a cancelled call leaves its thread behind
-
-    def before_call(self) -> None:
-        with self._lock:
-            self._take(None, open_call=True)
-            self._call_began = time.time_ns()
-
-    def after_call(self) -> None:
-        with self._lock:
-            self._take(self._call_began, open_call=False)
-
-    def _take(self, call_began: int | None, *, open_call: bool) -> None:
-        """Store the workspace as it is now. If a call was open, what differs is that call's work."""
-        snapshots = self._snapshots
-        snapshots.contents.create()
-        with open_ledger(snapshots.git_dir) as ledger:
-            scan = self._scan(ledger)
-            ledger.save(scan)
-            if (turn := ledger.open_turn()) is not None:
-                ledger.add_changes(turn, self._changes(scan, call_began))
-            self._turn = self._turn or max(ledger.turns(), default=0) + 1
-            ledger.set_state(snapshots.root, self._turn if open_call else None)
-
-    def _scan(self, ledger: Ledger) -> Scan:
-        root = self._snapshots.root
-        contents = self._snapshots.contents
-        settings = settings_for(root, self._snapshots.settings)
-        secret_files = SecretFiles(root, settings)
-        closed = [*private_paths(settings), Path(os.path.realpath(self._snapshots.git_dir.parents[1]))]
-        private = {str(path.relative_to(root)) for path in closed if path.is_relative_to(root)}
-        earlier_contents, earlier_files = (contents, {}) if ledger.root() else self._earlier_session()
-
-        def is_withheld(path: str) -> bool:
-            return path.rstrip("/") in private or path in secret_files
-
-        def keep(path: str, stamp: int) -> str | None:
-            earlier = earlier_files.get(path)
-            if earlier and earlier.blob and earlier.stamp == stamp and contents.share(earlier.blob, earlier_contents):
-                return earlier.blob
-            data = read_content(os.path.join(root, path))
-            return None if data is None else contents.add(data)
-
-        return Scanner(root, ledger, is_withheld).scan(keep)
-
-    def _earlier_session(self) -> tuple[Contents, Files]:
-        """The latest snapshot of this workspace in another session, so that only its first session reads every file."""
-        own = self._snapshots.git_dir
-        files: Files = {}
-        with suppress(FabricaError, OSError):
-            ledgers = own.parents[1].glob(f"*/{own.name}/{FILE_NAME}")
-            if git_dir := _newest(path for path in ledgers if path.parent != own):
-                with open_ledger(git_dir) as ledger:
-                    for folder in ledger.folder_stamps():
-                        files |= ledger.entries_of(folder)
-                return Contents(git_dir), files
-        return self._snapshots.contents, {}
-
-    def _changes(self, scan: Scan, call_began: int | None) -> Iterator[Change]:
-        held = {entry.blob for entry in scan.old.values()}
-        for change in changes_between(scan.old, scan.new):
-            if call_began is None:  # the call's end was not seen, and the user may have worked on since
-                yield replace(change, doubtful=True)
-            elif change.after and change.after.blob and change.after.blob not in held:
-                # A file with an old date was moved here from out of sight, so this may be its only copy.
-                yield replace(change, doubtful=self._date_of(change.path) < call_began - CLOCK_TICK_NS)
-            else:
-                yield change
-
-    def _date_of(self, path: str) -> int:
+    def at(cls, git_dir: Path, settings: Settings | None = None) -> "Snapshots | None":
         try:
-            return (self._snapshots.root / path).lstat().st_mtime_ns
-        except OSError:
-            return 0
+            return cls(git_dir.parent, Path(os.fsdecode((git_dir / "root").read_bytes())), settings)
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.contents.create()
+        with FileLock(self.git_dir / "lock", timeout=BUSY_SECONDS, mode=0o600):
+            if not (self.git_dir / "root").exists():
+                (self.git_dir / "root").write_bytes(os.fsencode(self.root))
+            yield
+
+    def watch(self, ledger_dir: Path, *, with_secrets: bool) -> IO[str]:
+        """Take a snapshot. Later changes go to that ledger, up to the first snapshot after the result is closed.
+
+        A kill closes it too, so the next snapshot of any session finds what the command had done by then.
+        """
+        self.take(with_secrets=with_secrets)
+        watch = (self.git_dir / f"{os.urandom(8).hex()}.watch").open("x")
+        fcntl.flock(watch, fcntl.LOCK_EX)
+        watch.write(str(ledger_dir.relative_to(self._store)))
+        watch.flush()
+        return watch
+
+    def catch_up(self, explained: Collection[str] = ()) -> None:
+        """Take a snapshot if anyone is watching. Changes to the absolute paths in `explained` are not theirs."""
+        if self._watches():
+            self.take(explained)
+
+    def take(self, explained: Collection[str] = (), *, with_secrets: bool = False) -> None:
+        ended = [watch for watch in self._watches() if _has_ended(watch)]
+        with transaction(self.git_dir / _INDEX, _UPGRADES, durable=False) as connection:
+            index = _Index(connection)
+            try:
+                scan = self._scan(index, self.contents, with_secrets)
+            except TooManyFilesError:
+                self._hand_out([Change.somewhere_in(str(self.root))], ended)
+                raise
+            changes = []
+            for change in changes_between(scan.old, scan.new):
+                if (path := os.path.join(self.root, change.path)) not in explained:
+                    changes.append(replace(change, path=path))
+            self._hand_out(changes, ended)
+            index.save(scan)
+        self.closed_folders = scan.closed
+
+    def recover_version_1(self, ledger_dir: Path) -> None:
+        """In version 1, each session had a snapshot of its own. Find what a command changed that was killed then."""
+        with open_ledger(ledger_dir) as ledger:
+            if ledger.was_killed_in_version_1:
+                scan = self._scan(_Index(ledger.connection), ledger.contents, with_secrets=False)
+                changes = changes_between(scan.old, scan.new)
+                ledger.add([change for change in changes if not change.is_lost], ledger.contents)
+                ledger.end_version_1()
+
+    def clear(self) -> None:
+        """Free the space, unless a command is running. Each ledger holds on to the contents that it needs."""
+        if not self._watches():
+            (self.git_dir / _INDEX).unlink(missing_ok=True)
+            shutil.rmtree(self.git_dir / "objects")
+            (self.git_dir / "objects").mkdir()
+
+    def _scan(self, index: "_Index", contents: Contents, with_secrets: bool) -> Scan:
+        coverage = Coverage(self.root, self._settings, self._store, with_secrets=with_secrets)
+        return Scanner(self.root, index, coverage).scan(contents)
+
+    def _hand_out(self, changes: Sequence[Change], ended: Sequence[Path]) -> None:
+        for ledger_dir in {self._store / watch.read_text() for watch in self._watches()}:
+            if changes and (ledger_dir / FILE_NAME).exists():  # unless its session has been deleted
+                with open_ledger(ledger_dir) as ledger:
+                    ledger.add(changes, self.contents)
+        for watch in ended:
+            watch.unlink()
+
+    def _watches(self) -> list[Path]:
+        return list(self.git_dir.glob("*.watch"))
 
 
-def _newest(ledgers: Iterable[Path]) -> Path | None:
-    """The Git directory of the ledger that was last written."""
-    newest = max(ledgers, key=lambda path: path.stat().st_mtime_ns, default=None)
-    return newest.parent if newest else None
+def _has_ended(watch: Path) -> bool:
+    with watch.open() as file, suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+class _Index:
+    """Each folder's entries, as they were last seen."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def folder_stamps(self) -> dict[str, int]:
+        rows = self._connection.execute("SELECT path, stamp FROM folders")
+        return {os.fsdecode(path): stamp for path, stamp in rows}
+
+    def entries_of(self, folder: str) -> Files:
+        row = self._connection.execute("SELECT entries FROM folders WHERE path = ?", (os.fsencode(folder),)).fetchone()
+        stored = json.loads(row[0]) if row else {}
+        return {folder + name: Entry(mode, blob, stamp) for name, (mode, blob, stamp) in stored.items()}
+
+    def save(self, scan: Scan) -> None:
+        entries: dict[str, dict[str, object]] = {folder: {} for folder in scan.stamps}
+        for path, entry in scan.new.items():
+            name = os.path.basename(path)
+            entries[path.removesuffix(name)][name] = [entry.mode, entry.blob, entry.stamp]
+        rows = [(os.fsencode(folder), stamp, json.dumps(entries[folder])) for folder, stamp in scan.stamps.items()]
+        self._connection.executemany("REPLACE INTO folders (path, stamp, entries) VALUES (?, ?, ?)", rows)
+        self._connection.executemany("DELETE FROM folders WHERE path = ?", [(os.fsencode(each),) for each in scan.gone])

@@ -1,23 +1,28 @@
 """Changes to files: planned first, shown as a diff, and then written all or not at all."""
 
+import asyncio
 import os
 import stat
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from fabrica.core.context import RunContext
+from fabrica.core.details import EditDetails
 from fabrica.core.errors import ToolError
-from fabrica.core.text import clip, revealed
-from fabrica.core.threads import is_abandoned
+from fabrica.core.text import clip
+from fabrica.core.threads import in_thread
+from fabrica.core.tools import ToolOutput
 from fabrica.system.files import write_atomic
 from fabrica.system.secrets import MASK
 from fabrica.tools.approval import Action
 from fabrica.tools.files.confinement import MAX_FILE_BYTES, Folder, Workspace
 from fabrica.tools.files.document import Document
+from fabrica.tools.recording import Write, writing
 
 _MAX_REPORTED_CHARS = 200_000  # of one file's diff
 _MAX_NAMED_FILES = 3
@@ -121,16 +126,46 @@ class Change:
 def edit_action(plan: Callable[[], Sequence[Change]]) -> Action:
     """`plan` checks the call against the files as they are, and raises if it does not fit them."""
     changes = plan()
+    is_protected = _runs_at_commit(changes)
 
-    def perform() -> str:
+    def write() -> ToolOutput:
         with _writing:
             return _write(changes)
 
-    def perform_unseen() -> str:
+    def write_unseen() -> ToolOutput:
         with _writing:
-            return _write(changes if all(change.is_current() for change in changes) else plan())
+            fresh = changes if all(change.is_current() for change in changes) else plan()
+            if _runs_at_commit(fresh) and not is_protected:
+                raise ToolError("The path now leads to a Git hook, so nothing was written.", code="denied")
+            return _write(fresh)
 
-    return Action("edit", _title(_as_shown(changes)), lambda: _diff(changes), perform, perform_unseen)
+    title = _title(_as_shown(changes))
+    return Action(
+        "protected" if is_protected else "edit",
+        f"{title}, and so what runs outside the sandbox when you commit" if is_protected else title,
+        lambda: _diff(changes),
+        partial(_to_the_end, write),
+        partial(_to_the_end, write_unseen),
+    )
+
+
+def _runs_at_commit(changes: Sequence[Change]) -> bool:
+    return any(change.folder.runs_at_commit(change.relative) for change in changes)
+
+
+async def _to_the_end(write: Callable[[], ToolOutput]) -> ToolOutput:
+    """A stop waits for the write, so that no patch is left half made, and the model learns how it ended."""
+    work = asyncio.create_task(in_thread(write))
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await asyncio.wait([work])
+        context = RunContext.current()
+        task = asyncio.current_task()
+        if not (task and context and context.on_progress):
+            raise
+        task.uncancel()  # our loop gives such a call a task of its own, keeps its result, and stops all the same
+        return work.result()
 
 
 def too_large(name: str) -> ToolError:
@@ -158,20 +193,19 @@ def _as_shown(changes: Sequence[Change]) -> list[Change]:
     return [change for change in changes if change.name not in moved]
 
 
-def _write(changes: Sequence[Change]) -> str:
+def _write(changes: Sequence[Change]) -> ToolOutput:
     for change in changes:
-        if not change.is_current() or is_abandoned():
+        if not change.is_current():
             raise ToolError(f"{change.name} changed while the call waited, so nothing was written. Read it again.")
     effective = [change for change in changes if change.has_effect]
-    _put_all(effective)
-    context = RunContext.current()
-    if context and effective:
-        diffs = (change.masked(clip(change.diff(), _MAX_REPORTED_CHARS))[0] for change in _as_shown(effective))
-        context.report_progress(revealed("\n".join(diffs)))
-    return "\n".join(
+    with writing([Write(change.folder.root / change.relative, change.after, change.mode) for change in effective]):
+        _put_all(effective)
+    text = "\n".join(
         f"{change.verb}d {change.subject}." if change.has_effect else f"{change.name} already has that content."
         for change in _as_shown(changes)
     )
+    diffs = [change.masked(clip(change.diff(), _MAX_REPORTED_CHARS))[0] for change in _as_shown(effective)]
+    return ToolOutput.text(text, EditDetails(tuple(change.name for change in effective), "\n".join(diffs)))
 
 
 def _put_all(changes: Sequence[Change]) -> None:

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from fabrica.core.errors import ToolError
@@ -11,6 +12,7 @@ from fabrica.system import paths
 from fabrica.system.secret_paths import private_paths
 from fabrica.system.secrets import SecretFiles, mask_secrets
 from fabrica.system.settings import PROJECT_FILE, Settings
+from fabrica.tools.files.hooks import HOOK_NAMES, hook_paths
 from fabrica.tools.files.spelling import as_stored, closest, names_in
 
 GIT = ".git"
@@ -103,6 +105,16 @@ class Folder:
 
     def is_private(self, relative: str) -> bool:
         return f"{self._prefix}{relative}/".casefold().startswith(self._private)
+
+    def runs_at_commit(self, relative: Path) -> bool:
+        """Whether Git or a hook manager would run this resolved file, or take from it what to run."""
+        if any(part.casefold() in HOOK_NAMES for part in relative.parts):
+            return True
+        return f"{self._prefix}{relative}/".casefold().startswith(self._hook_prefixes)
+
+    @cached_property
+    def _hook_prefixes(self) -> tuple[str, ...]:
+        return tuple(f"{path}/".casefold() for path in hook_paths(self.root))
 
     def masked(self, relative: Path, text: str) -> tuple[str, int]:
         """A file's text as a model sees it, and the number of secrets in it."""

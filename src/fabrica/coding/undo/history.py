@@ -1,0 +1,300 @@
+"""Taking turns back, and bringing back what that removed. As with Git's reflog, no step loses work."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fabrica.coding.naming import some_of
+from fabrica.coding.undo import diffs
+from fabrica.coding.undo.changes import Change, Version, combined, parents, users_versions
+from fabrica.coding.undo.contents import Contents, UndoError
+from fabrica.coding.undo.ledger import FILE_NAME, Record, State, open_ledger
+from fabrica.coding.undo.restore import current_version, file_stamp, restore
+from fabrica.coding.undo.storage import Storage
+from fabrica.core import threads
+from fabrica.core.messages import TextMessage, ToolCallResult, unanswered_calls
+from fabrica.core.ports import Journal
+from fabrica.core.text import printable
+from fabrica.sessions import Session
+from fabrica.system.settings import Settings
+
+Confirm = Callable[[Sequence[str]], bool | Awaitable[bool]]
+"""Given the files that may hold the user's own changes, says whether to take those back too."""
+
+NOTE_TAG = "<undo>"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a turn changed."""
+
+    files: list[diffs.FileSummary]
+    lost: list[str]  # changed too, but undo cannot take these back; a folder ends in a slash
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.lost)
+
+
+@dataclass(frozen=True)
+class Restored:
+    """What an undo or a redo did. Paths go from `root`; those in added folders are absolute."""
+
+    root: Path
+    is_redo: bool = False
+    restored: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    contested: list[str] = field(default_factory=list)  # those of the above that may have held the user's own work
+    kept: list[str] = field(default_factory=list)  # left as they are, at the user's wish
+    lost: list[str] = field(default_factory=list)  # changed by the turn, and not taken back; a folder ends in a slash
+    aside: list[str] = field(default_factory=list)  # they have more versions, which redo gives if it is given the path
+    failures: dict[str, str] = field(default_factory=dict)  # path -> cause
+
+    @property
+    def files(self) -> list[str]:
+        return sorted([*self.restored, *self.removed])
+
+    @property
+    def error(self) -> str | None:
+        if not self.failures:
+            return None
+        causes = [f"{path} ({cause})" for path, cause in self.failures.items()]
+        again = "redo them by name" if self.is_redo else "undo again"
+        return f"Some files could not be put back: {some_of(causes)}. Mend the cause, and {again}."
+
+
+class UndoHistory:
+    """The file changes of one session in one workspace. All of its state is on disk, so make one whenever needed.
+
+    history = UndoHistory(Session("fix"), Path("."))
+    undone = await history.undo()
+    await history.redo(undone.contested)
+    """
+
+    def __init__(self, session: Session, root: Path, settings: Settings | None = None) -> None:
+        self._session = session
+        self._storage = Storage(session, root, settings)
+        self._contents = Contents(self._storage.git_dir)
+        self.root = self._storage.root
+
+    @classmethod
+    def latest(cls, session: Session) -> "UndoHistory":
+        """That of the workspace in which the session last worked."""
+        ledgers = session.folder.glob(f"*.git/{FILE_NAME}")
+        newest = max(ledgers, key=lambda path: path.stat().st_mtime_ns, default=None)
+        if newest is None:
+            return cls(session, Path.cwd())
+        with open_ledger(newest.parent) as ledger:
+            return cls(session, Path(ledger.root))
+
+    def mark(self) -> int:
+        """A point in time, for `summary`."""
+        if not self._storage.exists():
+            return 0
+        with open_ledger(self._storage.git_dir) as ledger:
+            return ledger.turn
+
+    def summary(self, mark: int) -> Summary:
+        """What the turns have changed that began after `mark`."""
+        changes = _net(self._records("done", after_turn=mark))
+        files = diffs.summaries([change for change in changes if not change.is_lost], self._contents)
+        return Summary(files, [change.name for change in changes if change.is_lost])
+
+    def diff(self, *, whole_session: bool = False) -> str:
+        """What the next undo would take back, or all turns together, in Git's format."""
+        records = self._caught_up("done")
+        changes = _net(records if whole_session else _latest_turn(records))
+        changes = [change for change in changes if not change.is_lost]
+        return diffs.patch(changes, self._contents) if changes else ""
+
+    async def undo(self, confirm: Confirm | None = None) -> Restored:
+        """Take back the latest turn that changed files, and tell the model. Without `confirm`, the answer is yes."""
+        async with self._session.amend() as journal:
+            records = _latest_turn(await threads.in_thread(self._caught_up, "done"))
+            if not records:
+                raise UndoError("There is nothing to undo: no turn with file changes is left.", code="nothing_to_undo")
+            undone = await self._take_back(records, confirm)
+            await _tell_model(journal, undone)
+        return undone
+
+    async def rewind(self, prompt: int, confirm: Confirm | None = None) -> Restored:
+        """Take back, in one step, all that was changed after the prompt with this number.
+
+        The model is not told, since the conversation is meant to go on from before that prompt: see `Session.fork`.
+        """
+        async with self._session.amend():
+            records = await threads.in_thread(self._caught_up, "done")
+            later = [record for record in records if record.entry > prompt]
+            return await self._take_back(later, confirm) if later else Restored(self.root)
+
+    async def redo(self, paths: Sequence[str] = ()) -> Restored:
+        """Bring back what the latest undo replaced, or the latest replaced version of each of `paths`.
+
+        It counts as a turn, so undo takes it back. The model is told.
+        """
+        async with self._session.amend() as journal:
+            records = await threads.in_thread(self._caught_up, "undone", "aside")
+            redone = self._bring_back(self._to_redo(records, paths))
+            await _tell_model(journal, redone)
+        return redone
+
+    async def _take_back(self, records: Sequence[Record], confirm: Confirm | None) -> Restored:
+        changes = _net(records)
+        possible = [change for change in changes if not change.is_lost]
+        contested = await threads.in_thread(lambda: [each.path for each in possible if self._is_contested(each)])
+        kept = contested if contested and confirm and not await threads.call(confirm, contested) else []
+        # From here on nothing is awaited, so that a cancel cannot come between the files and the note for the model.
+        wanted = _apart_from(kept, possible)
+        turn = records[-1].turn
+        with self._storage.writing({str(self.root / path) for path in wanted}) as contents:
+            swap = _Swap(self.root, wanted, contents, set(contested))
+            spared = [(change.path, change.before) for change in possible if change.path not in wanted]
+            aside = swap.others([*spared, *users_versions(record.change for record in records)])
+            with self._storage.ledger() as ledger:
+                ledger.add(aside, contents, state="aside", turn=turn)
+                ledger.add(swap.replaced, contents, state="undone", turn=turn)
+            outcome = swap.perform(self._contents)
+            with self._storage.ledger() as ledger:  # what failed is tried again by the next undo, which asks first
+                ledger.remove(records)
+                failed = [replace(change, doubtful=True) for change in possible if change.path in outcome.failures]
+                ledger.add(failed, contents, turn=turn)
+        lost = [change.name for change in changes if change.is_lost]
+        return replace(outcome, kept=kept, lost=lost, aside=sorted({change.path for change in aside}))
+
+    def _bring_back(self, records: Sequence[Record]) -> Restored:
+        wanted = {record.change.path: record.change.after for record in records}
+        with self._storage.writing({str(self.root / path) for path in wanted}) as contents:
+            edited = {each.change.path for each in records if self._now(each.change.path) != each.change.before}
+            swap = _Swap(self.root, wanted, contents, edited)
+            doubtful = edited | {record.change.path for record in records if record.change.doubtful}
+            turn = [Change(each.path, each.after, each.before, each.path in doubtful) for each in swap.replaced]
+            with self._storage.ledger() as ledger:
+                ledger.begin_turn()
+                ledger.add(turn, contents)
+            outcome = swap.perform(self._contents)
+            with self._storage.ledger() as ledger:
+                ledger.remove(records)
+                failed = [record.change for record in records if record.change.path in outcome.failures]
+                ledger.add(failed, contents, state="aside")
+        return replace(outcome, is_redo=True)
+
+    def _to_redo(self, records: Sequence[Record], paths: Sequence[str]) -> list[Record]:
+        groups = {"anything": [record for record in records if record.state == "undone"]}
+        if paths:
+            groups = {path: self._at_or_below(path, records) for path in paths}
+        chosen: dict[str, Record] = {}
+        for name, group in groups.items():
+            if not group:
+                raise UndoError(f"There is nothing to redo: no undo has replaced {name}.", code="nothing_to_redo")
+            chosen |= {record.change.path: record for record in group if record.turn == group[-1].turn}
+        return list(chosen.values())
+
+    def _at_or_below(self, path: str, records: Sequence[Record]) -> list[Record]:
+        location = Path(os.path.normpath(self.root / path))
+        return [record for record in records if (self.root / record.change.path).is_relative_to(location)]
+
+    def _is_contested(self, change: Change) -> bool:
+        """Whether taking the change back could remove something that the user did."""
+        now = self._now(change.path)
+        if now == change.before:
+            return False
+        if change.is_of_folder and (now is None or now.is_folder):  # no content is at stake: only an empty folder goes
+            return False
+        return change.doubtful or now != change.after
+
+    def _now(self, path: str) -> Version | None:
+        return current_version(self.root / path)
+
+    def _caught_up(self, *states: State) -> list[Record]:
+        if self._storage.exists():
+            self._storage.catch_up()
+        return self._records(*states)
+
+    def _records(self, *states: State, after_turn: int = 0) -> list[Record]:
+        if not self._storage.exists():
+            return []
+        with open_ledger(self._storage.git_dir) as ledger:
+            return ledger.records(*states, after_turn=after_turn)
+
+
+class _Swap:
+    """Giving paths their `wanted` versions. Constructing it keeps what they hold now, as `after` in `replaced`."""
+
+    def __init__(self, root: Path, wanted: Mapping[str, Version | None], store: Contents, contested: set[str]) -> None:
+        self._root = root
+        self._wanted = wanted
+        self._stamps = {path: file_stamp(root / path) for path in wanted}
+        self._failures: dict[str, str] = {}
+        self.replaced: list[Change] = []
+        for path, version in sorted(wanted.items()):
+            if current_version(root / path) == version:
+                continue
+            now = current_version(root / path, store.add_only_copy)
+            if now and now.blob is None:
+                self._failures[path] = "it cannot be read, so it could not be had back"
+            else:
+                self.replaced.append(Change(path, version, now, path in contested))
+
+    def others(self, versions: Iterable[tuple[str, Version | None]]) -> list[Change]:
+        """Those of `versions` that will be neither on disk nor in `replaced`."""
+        held = {(change.path, change.after) for change in self.replaced}
+        others = []
+        for path, version in dict.fromkeys(versions):
+            if version and version.blob and (path, version) not in held:
+                on_disk = self._wanted[path] if path in self._wanted else current_version(self._root / path)
+                if version != on_disk:
+                    others.append(Change(path, on_disk, version, doubtful=True))
+        return others
+
+    def perform(self, contents: Contents) -> Restored:
+        wanted = {change.path: change.before for change in self.replaced}
+        failures = self._failures | restore(self._root, wanted, self._stamps, contents)
+        files = [change for change in self.replaced if not change.is_of_folder and change.path not in failures]
+        return Restored(
+            self._root,
+            restored=[change.path for change in files if change.before],
+            removed=[change.path for change in files if not change.before],
+            contested=[change.path for change in files if change.doubtful],
+            failures=failures,
+        )
+
+
+def _net(records: Iterable[Record]) -> list[Change]:
+    return combined(record.change for record in records)
+
+
+def _latest_turn(records: Sequence[Record]) -> list[Record]:
+    """The records of the latest turn that left anything changed."""
+    turns: dict[int, list[Record]] = {}
+    for record in records:
+        turns.setdefault(record.turn, []).append(record)
+    for _, turn in sorted(turns.items(), reverse=True):
+        if _net(turn):
+            return turn
+    return []
+
+
+def _apart_from(kept: Sequence[str], changes: Sequence[Change]) -> dict[str, Version | None]:
+    """The versions from before the changes, but not of the `kept` paths, nor of folders that hold only those."""
+    spared = set(kept)
+    others = [change for change in changes if spared.isdisjoint((change.path, *parents(change.path)))]
+    needless = {folder for path in kept for folder in parents(path)}
+    needless -= {folder for change in others if not change.is_of_folder for folder in parents(change.path)}
+    return {change.path: change.before for change in others if not (change.is_of_folder and change.path in needless)}
+
+
+async def _tell_model(journal: Journal, outcome: Restored) -> None:
+    if not outcome.files:
+        return
+    if outcome.is_redo:
+        lines = [f"The user brought back what an undo had removed from: {some_of(outcome.files)}"]
+    else:
+        lines = [
+            "The user undid the file changes of your latest turn that had any. Do not make them again unless asked.",
+            f"Back as they were before that turn: {some_of(outcome.files)}",
+        ]
+    if unchanged := [*outcome.kept, *outcome.lost, *outcome.failures]:
+        lines.append(f"Left as they are: {some_of(unchanged)}")
+    # A model refuses a history in which a message comes between a call and its result.
+    results = [ToolCallResult.interrupted(call, started=False) for call in unanswered_calls(journal.history)]
+    await journal.append([*results, TextMessage(printable("\n".join([NOTE_TAG, *lines, "</undo>"])))])
