@@ -46,6 +46,7 @@ class ModelRequest:
     web_search: WebSearch | None = None
     settings: ModelSettings = field(default_factory=lambda: ModelSettings())
     session: str | None = None  # the name of the saved session that it serves, for the ledger
+    continues: bool | None = None  # True in a session, whose turns may share a connection. False in a batch
 
 
 @dataclass(slots=True)
@@ -109,9 +110,6 @@ class Model(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Read whatever construction may not, such as settings. After it, the attributes above are right."""
 
-    async def connect(self) -> None:  # noqa: B027
-        """Open the connection ahead of the first request, if there is one to open. It never raises."""
-
     @abstractmethod
     def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         """Answer one request. The last event is the `ModelResponse`; a failure raises `ModelError`."""
@@ -153,9 +151,6 @@ class ModelWrapper(Model):
         self.can_search = model.can_search
         self.quota_refusal = model.quota_refusal
         self.rates = model.rates
-
-    async def connect(self) -> None:
-        await self.wrapped.connect()
 
     async def quota(self) -> Quota | None:
         return await self.wrapped.quota()

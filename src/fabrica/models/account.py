@@ -29,6 +29,7 @@ class Account(ABC):
     base_url: str
     timeout = 30.0  # seconds of silence that `get` allows
     takes_zstd = False  # whether request bodies may be compressed
+    socket_takes_stream = False  # whether a WebSocket frame keeps the body's `stream`
 
     @abstractmethod
     async def headers(self, conversation_id: str | None) -> dict[str, str]:
@@ -41,6 +42,10 @@ class Account(ABC):
     @abstractmethod
     async def replace_model(self, refused: str, error: ModelError) -> str:
         """The model to try instead of one that the provider refused. If there is none, raise and name the choices."""
+
+    def socket_headers(self, conversation_id: str | None) -> dict[str, str]:
+        """What the handshake of a WebSocket needs beside `headers`."""
+        return {}
 
     async def renew(self, refused_headers: Headers) -> bool:
         """After a 401, get other credentials. Returns whether it did. It is called at most once a request."""

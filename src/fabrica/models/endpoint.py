@@ -63,6 +63,7 @@ class EndpointModel(RemoteModel):
         extra_body: Mapping[str, Any] | None = None,
         idle_timeout: float = Settings.idle_timeout,
         max_retries: int | None = None,
+        transport: str | None = None,
         **model_settings: Unpack[ModelSettings],
     ) -> None:
         super().__init__(
@@ -74,6 +75,7 @@ class EndpointModel(RemoteModel):
             context_window=context_window or None,
             idle_timeout=idle_timeout,
             max_retries=max_retries,
+            transport=transport,
         )
 
     def prepare(self) -> None:
@@ -104,6 +106,7 @@ class ResponsesModel(EndpointModel):
         idle_timeout: Seconds of silence after which an attempt is given up.
         max_retries: How many more attempts follow a failure that may pass. By default 5, and once a run has had an
             answer, an outage is waited out for five minutes.
+        transport: `"websocket"` sends only what is new in each request, if the server has one. By default POST.
         model_settings: Such as `temperature=0`, for requests that do not set them.
 
     Example:
@@ -111,6 +114,7 @@ class ResponsesModel(EndpointModel):
     """
 
     path = "responses"
+    has_socket = True
     dialect: ResponsesDialect
     _dialect = partial(ResponsesDialect, "responses")
 

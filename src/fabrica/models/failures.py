@@ -41,16 +41,15 @@ def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> ModelE
     if 300 <= status < 400:
         message = f"The server answered with a redirect (HTTP {status}), which is never followed. Check the base URL."
         return ModelError(message, code="invalid_response")
-    retry_after = _retry_after(headers.get("retry-after", ""))
     if isinstance(document, list) and document:  # Gemini
         document = document[0]
     if status == 407 or (status == 403 and not isinstance(document, dict)) or (document is None and is_page(body)):
-        return _gateway_failure(status, retry_after)
+        return _gateway_failure(status, headers)
     if isinstance(document, dict):
         details = document.get("error") or document.get("detail") or document
     else:
         details = body.decode(errors="replace")
-    error = failure(details, status=status, retry_after=retry_after)
+    error = failure(details, status=status, headers=headers)
     if request_id := re.fullmatch(r"[\w-]{1,80}", headers.get("x-oai-request-id", "")):
         with_advice(error, f"(Request {request_id[0]}.)")
     return error
@@ -61,11 +60,12 @@ def is_page(body: bytes) -> bool:
     return bool(re.search(rb"(?i)^\W*<|<(html|body|title|h1)\b", body[:4096]))
 
 
-def failure(details: Any, *, status: int | None = None, retry_after: float | None = None) -> ModelError:
+def failure(details: Any, *, status: int | None = None, headers: Mapping[str, str] | None = None) -> ModelError:
     """`details` is an error's object or text. It has no `status` if it came inside a stream."""
     if not isinstance(details, dict):
         details = {"message": details}
     names = [name for key in ("code", "type") if isinstance(name := details.get(key), str)]
+    headers = headers or {}
     if "usage_limit_reached" in names:
         return _quota_failure(details)
     if status in (None, 200) and re.fullmatch(r"[45]\d\d", str(details.get("code"))):  # it came too late for the head
@@ -86,6 +86,7 @@ def failure(details: Any, *, status: int | None = None, retry_after: float | Non
         error = ParameterError(message)
         error.parameter = option
     error.retryable = meaning.retryable
+    retry_after = _retry_after(headers)
     error.retry_after = _pause_named_in(said) if retry_after is None else retry_after
     return error
 
@@ -151,8 +152,8 @@ def _pause_named_in(said: str) -> float | None:
     return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in re.findall(_DURATION, found[1]))
 
 
-def _gateway_failure(status: int, retry_after: float | None) -> ModelError:
-    error = failure("", status=status, retry_after=retry_after)
+def _gateway_failure(status: int, headers: Mapping[str, str]) -> ModelError:
+    error = failure("", status=status, headers=headers)
     advice = _GATEWAY_ADVICE.get(status, "" if error.retryable else "Check the base URL and HTTPS_PROXY.")
     message = f"A proxy or gateway answered instead of the server (HTTP {status} with a web page). {advice}"
     error.args = (message.strip(),)
@@ -168,7 +169,10 @@ def _quota_failure(details: dict[str, Any]) -> QuotaError:
     return QuotaError(message, resets_at=resets_at)
 
 
-def _retry_after(header: str) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    if (milliseconds := number(headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
+    header = headers.get("retry-after")
     if not header or (seconds := number(header)) is not None:
         return seconds if header else None
     from email.utils import parsedate_to_datetime

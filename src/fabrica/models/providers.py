@@ -101,7 +101,7 @@ def _endpoint_model(settings: "Settings") -> Model:
         raise ConfigurationError(
             f"The provider {settings.provider} needs --base-url (FABRICA_BASE_URL), or FABRICA_API_KEY for OpenAI."
         )
-    keys = ("base_url", "api_key", "reasoning_effort", "verbosity", "context_window", "idle_timeout")
+    keys = ("base_url", "api_key", "reasoning_effort", "verbosity", "context_window", "idle_timeout", "transport")
     options: dict[str, Any] = {key: value for key in keys if (value := getattr(settings, key)) is not None}
     options["max_retries"] = settings.chosen_max_retries
     model = (ChatModel if settings.provider == "chat" else ResponsesModel)(settings.model, **options)

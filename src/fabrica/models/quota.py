@@ -24,6 +24,21 @@ def quota_from_usage(document: Mapping[str, Any]) -> Quota:
     windows = list(_windows(document.get("rate_limit"), None))
     for limit in tables(document.get("additional_rate_limits")):
         windows += _windows(limit.get("rate_limit"), limit.get("limit_name") or "other")
+    return _quota(windows, document)
+
+
+def quota_from_frame(frame: Mapping[str, Any]) -> Quota | None:
+    """Read the frame `codex.rate_limits`, which a WebSocket has in place of the headers."""
+    windows = []
+    for name, limit in {None: frame.get("rate_limits"), **_table(frame.get("additional_rate_limits"))}.items():
+        for key in ("primary", "secondary"):
+            window = _table(_table(limit).get(key))
+            resets_at = reset_moment(window.get("reset_at"), window.get("reset_after_seconds"))
+            windows += _window(window.get("used_percent"), number(window.get("window_minutes")), resets_at, name)
+    return _quota(windows, frame) if windows else None
+
+
+def _quota(windows: list[QuotaWindow], document: Mapping[str, Any]) -> Quota:
     credit = _table(document.get("credits"))
     balance = "unlimited" if credit.get("unlimited") else credit.get("balance") if credit.get("has_credits") else None
     return Quota(tuple(windows), _word(document.get("plan_type")), _word(balance))
@@ -44,7 +59,7 @@ def _window(used: object, minutes: float | None, resets_at: float | None, name: 
     return [QuotaWindow(percent, max(1, round(minutes)), resets_at, (_word(name) or "other") if name else None)]
 
 
-def _table(value: object) -> Mapping[str, Any]:
+def _table(value: object) -> Mapping[Any, Any]:
     return value if isinstance(value, dict) else {}
 
 

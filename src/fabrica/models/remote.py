@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from fabrica.core.context import RunContext
@@ -19,8 +18,9 @@ from fabrica.models.rates import RATES
 from fabrica.models.retry import RetryPolicy
 from fabrica.models.transports.base import Attempt, Transport
 from fabrica.models.transports.post import Post
+from fabrica.models.transports.websocket import SocketHealth, WebSocket, gains_from_socket
 from fabrica.system import ledger
-from fabrica.system.settings import Settings
+from fabrica.system.settings import TRANSPORTS, Settings
 
 _REMEMBERED_ANSWERS = 4096
 
@@ -29,6 +29,9 @@ class RemoteModel(Model):
     """Sends what `dialect` writes to where `account` says. Of `attributes`, those that are None keep their default."""
 
     path: str  # under the base URL
+    has_socket = False  # whether the path also takes a WebSocket
+    prefers_socket = False  # whether to use it without being told to
+    transport = Settings.transport
     idle_timeout = Settings.idle_timeout
     max_retries = Settings.max_retries
     rates: Mapping[str, Rate] = RATES
@@ -40,6 +43,7 @@ class RemoteModel(Model):
         self.account = account
         self.dialect = dialect
         self.can_search = dialect.can_search
+        self.socket_health = SocketHealth()
         self._answered: deque[str | None] = deque(maxlen=_REMEMBERED_ANSWERS)  # conversation ids, latest first
         self._ledger: Path | None = None
         for name, value in attributes.items():
@@ -58,6 +62,8 @@ class RemoteModel(Model):
         self.account.base_url = url
 
     def prepare(self) -> None:
+        if self.transport not in TRANSPORTS:
+            raise ConfigurationError(f"`transport` must be one of {', '.join(TRANSPORTS)}, not {self.transport!r}.")
         self.account.timeout = min(Account.timeout, self.idle_timeout)
 
     def _set_up_billing(self, settings: Settings) -> None:
@@ -75,9 +81,10 @@ class RemoteModel(Model):
     async def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         self.prepare()
         request = self._with_own_settings(request)
-        retries = RetryPolicy(self.max_retries, is_patient=self._is_patient(request))
-        transport = Post(self.account, self.dialect, self.path, self.idle_timeout)
-        for number in count(1):
+        retries = RetryPolicy(self.max_retries, is_patient=lambda: self._is_patient(request))
+        transport = self._transport(request)
+        number = 0
+        while True:
             attempt = Attempt(self.name, request, self.dialect.reader(self.name))
             try:
                 await self._authorize(attempt)
@@ -96,9 +103,19 @@ class RemoteModel(Model):
                 delay = await self._delay_after(error, attempt, transport, retries)
             except ModelError as final:
                 raise final.with_traceback(None) from None  # the frames below hold the credentials
+            if delay is None:
+                continue
+            number += 1
             next_attempt_at = time.monotonic() + delay  # a batch may hold us at the event, which counts as waiting
             yield Retry(number, delay, error)
             await asyncio.sleep(next_attempt_at - time.monotonic())
+
+    def _transport(self, request: ModelRequest) -> Transport:
+        post = Post(self.account, self.dialect, self.path, self.idle_timeout)
+        is_preferred = self.transport == "auto" and self.prefers_socket and gains_from_socket(request)
+        if self.has_socket and (is_preferred or self.transport == "websocket"):
+            return WebSocket(post, self.socket_health)
+        return post
 
     def _is_patient(self, request: ModelRequest) -> bool:
         """Whether to wait out an outage. Until this run or batch has had an answer, the URL may just be wrong."""
@@ -137,9 +154,12 @@ class RemoteModel(Model):
 
     async def _delay_after(
         self, error: ModelError, attempt: Attempt, transport: Transport, retries: RetryPolicy
-    ) -> float:
-        """Seconds until the next attempt. Raises if there is to be none."""
-        if transport.adapt(attempt, error):
+    ) -> float | None:
+        """Seconds until the next attempt, or None if this one is not worth a word. Raises if there is to be none."""
+        if attempt.is_authorized and transport.adapt(attempt, error):
+            if not (error.retryable or attempt.reader.has_output):
+                return None
+            retries.failures.append(error)
             return 0.0
         retries.failures.append(error)
         if error.retryable:

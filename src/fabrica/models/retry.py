@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from collections.abc import Callable
 
 from fabrica.core.errors import ModelError
 from fabrica.models.failures import ParameterError, with_advice
@@ -23,10 +24,10 @@ class RetryPolicy:
 
     Args:
         max_retries: How many more attempts follow a failure that may pass.
-        is_patient: Wait out an outage for `OUTAGE_SECONDS`, however many attempts that takes.
+        is_patient: Whether to wait out an outage for `OUTAGE_SECONDS`, however many attempts that takes.
     """
 
-    def __init__(self, max_retries: int, *, is_patient: bool) -> None:
+    def __init__(self, max_retries: int, *, is_patient: Callable[[], bool]) -> None:
         self.max_retries = max_retries
         self.failures: list[ModelError] = []
         self._is_patient = is_patient
@@ -60,7 +61,7 @@ class RetryPolicy:
         return min(_FIRST_BACKOFF * 2.0 ** min(attempts - 1, 16), _MAX_BACKOFF) * random.uniform(0.5, 1)
 
     def _patience_left(self) -> float:
-        if not self._is_patient:
+        if not self._is_patient():
             return 0.0
         self._outage_ends = self._outage_ends or time.monotonic() + OUTAGE_SECONDS
         return self._outage_ends - time.monotonic()

@@ -88,6 +88,8 @@ class SubscriptionModel(RemoteModel):
     """A remote model that takes from the settings every attribute that was neither passed nor assigned."""
 
     account: SubscriptionAccount
+    has_socket = True
+    prefers_socket = True
     name = catalog.DEFAULT_MODEL
     context_window = 272_000  # the smallest of any model in the catalogue
 
@@ -127,7 +129,7 @@ class SubscriptionModel(RemoteModel):
         if settings.provider != self.account.provider:  # then these describe another provider's model
             settings = replace(settings, model=None, context_window=None)
         self.model_settings = _verbosity(settings.verbosity) | self.model_settings
-        for key in ("model", "reasoning_effort", "context_window", "idle_timeout"):
+        for key in ("model", "reasoning_effort", "context_window", "idle_timeout", "transport"):
             if (value := getattr(settings, key)) is not None:
                 vars(self).setdefault("name" if key == "model" else key, value)
         if settings.chosen_max_retries is not None:

@@ -8,7 +8,8 @@ import io
 import resource
 import ssl
 import weakref
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,11 +19,16 @@ from yarl import URL
 
 from fabrica.core.errors import ConfigurationError, ModelError
 from fabrica.system.routes import Address, check_open_files, parse_url, proxy_for, tls_context
+from fabrica.system.websocket import Socket
 
 _CONNECT_SECONDS = 30.0
 _KEEP_ALIVE_SECONDS = 60.0
 _DRAIN_SECONDS = 1.0
 _CHUNK_BYTES = 2**20
+_HANDSHAKE_SECONDS = 15.0
+_HEARTBEAT_SECONDS = 40.0  # of silence before a ping, which finds a connection that died without a word
+_MAX_MESSAGE_BYTES = 64 * 2**20
+_MAX_SOCKETS = 256
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # the second from OpenSSL 3.2 on
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, UnicodeError)
 _CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -49,6 +55,51 @@ async def request(
     except BaseException:
         route.pool.slots.release()
         raise
+
+
+async def open_socket(url: str, headers: Mapping[str, str], *, timeout: float) -> Socket | None:
+    """Open a WebSocket. None if this loop has its fill of them, or if a recorder would miss what is sent on it.
+
+    A failure is not `retryable`: nothing was asked, so the caller can turn to a POST at no cost.
+    """
+    pool = await _pool()
+    if pool.socket_slots.locked() or _is_recorded():
+        return None
+    await pool.socket_slots.acquire()
+    address = parse_url(url)
+    try:
+        socket = await _Route(pool, address, proxy_for(address), min(timeout, _HANDSHAKE_SECONDS)).upgrade(headers)
+    except BaseException:
+        pool.socket_slots.release()
+        raise
+    socket.when_closed(pool.socket_slots.release)
+    return socket
+
+
+@contextmanager
+def socket_failures(url: str, idle_timeout: float) -> Iterator[None]:
+    """Report what a `Socket` raises as the same failure of a POST is reported."""
+    try:
+        yield
+    except TimeoutError:
+        raise _silence(parse_url(url).authority, idle_timeout) from None
+    except _NETWORK_ERRORS:
+        raise _cut(parse_url(url).authority) from None
+
+
+def _is_recorded() -> bool:
+    """Whether something like vcrpy stands in for the method through which aiohttp makes every request."""
+    method = getattr(aiohttp.ClientSession, "_request", None)
+    return bool(getattr(method, "__globals__", {}).get("__name__") != aiohttp.ClientSession.__module__)
+
+
+async def _refuse_redirect(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """A middleware, because `ws_connect` has no `allow_redirects`."""
+    response = await send(request)
+    if 300 <= response.status < 400:
+        response.close()
+        raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
+    return response
 
 
 class Reply:
@@ -101,30 +152,59 @@ class _Route:
     idle_timeout: float
 
     async def send(self, method: str, headers: Mapping[str, str], body: bytes, resend: bool) -> aiohttp.ClientResponse:
-        socks = self.proxy if self.proxy and self.proxy.scheme.startswith("socks") else None
-        is_secure = "https" in (self.address.scheme, self.proxy and self.proxy.scheme)
-        trust = tls_context() if is_secure else True
         try:
             async with asyncio.timeout(_CONNECT_SECONDS + self.idle_timeout):  # aiohttp does not time an upload
-                response = await self.pool.session(socks).request(
+                response = await self.pool.session(self._socks).request(
                     method,
                     URL(self.address.url, encoded=True),
                     headers=headers,
                     data=io.BytesIO(body) if len(body) > _CHUNK_BYTES else body or None,
                     allow_redirects=False,
-                    proxy=self.proxy.url if self.proxy and not socks else None,
-                    ssl=trust,
+                    proxy=self._http_proxy,
+                    ssl=self._trust,
+                    middlewares=(),
                     timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=self.idle_timeout),
                 )
         except Exception as error:
             self.pool.answered.discard(self.address)
             if resend and type(error) in (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
                 return await self.send(method, headers, body, resend=False)
-            if socks or isinstance(error, _NETWORK_ERRORS):  # the SOCKS library's errors have no common base
+            if self._socks or isinstance(error, _NETWORK_ERRORS):  # the SOCKS library's errors have no common base
                 raise self.failure(error) from None
             raise
         self.pool.answered.add(self.address)
         return response
+
+    async def upgrade(self, headers: Mapping[str, str]) -> Socket:
+        try:
+            async with asyncio.timeout(self.idle_timeout):
+                connection = await self.pool.session(self._socks).ws_connect(
+                    URL(self.address.url, encoded=True),
+                    headers=headers,
+                    proxy=self._http_proxy,
+                    ssl=self._trust,
+                    compress=15,
+                    heartbeat=_HEARTBEAT_SECONDS,
+                    max_msg_size=_MAX_MESSAGE_BYTES,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=0),
+                )
+        except Exception as error:  # whatever it is, a POST either works or reports it better
+            reason = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
+            raise ModelError(f"The WebSocket handshake failed ({reason}).", code="network_error") from None
+        return Socket(connection)
+
+    @property
+    def _socks(self) -> Address | None:
+        return self.proxy if self.proxy and self.proxy.scheme.startswith("socks") else None
+
+    @property
+    def _http_proxy(self) -> str | None:
+        return self.proxy.url if self.proxy and not self._socks else None
+
+    @property
+    def _trust(self) -> ssl.SSLContext | bool:
+        is_secure = "https" in (self.address.scheme, self.proxy and self.proxy.scheme)
+        return tls_context() if is_secure else True
 
     def failure(self, error: BaseException) -> ModelError:
         check_open_files(error)
@@ -141,10 +221,9 @@ class _Route:
         if isinstance(error, aiohttp.ClientHttpProxyError):
             return _proxy_refusal(place, error.status)
         if type(error) in (aiohttp.SocketTimeoutError, TimeoutError):
-            message = f"{host} sent nothing for {self.idle_timeout:g} s (setting `idle_timeout`)."
-            return ModelError(message, code="idle_timeout", retryable=True)
+            return _silence(host, self.idle_timeout)
         if isinstance(error, aiohttp.ClientError | HttpProcessingError) and not isinstance(error, _CONNECT_ERRORS):
-            return _network_error(f"The connection to {host} was cut before the answer was complete.")
+            return _cut(host)
         if isinstance(cause, ConnectionRefusedError | TimeoutError):
             cause = "no answer" if isinstance(cause, TimeoutError) else "refused"
         return _network_error(f"Cannot connect to {place} ({cause}). Check the address and the network.")
@@ -158,6 +237,15 @@ def _proxy_refusal(place: str, status: int) -> ModelError:
     return ModelError(f"{message} {advice}", code="network_blocked")
 
 
+def _silence(host: str, seconds: float) -> ModelError:
+    message = f"{host} sent nothing for {seconds:g} s (setting `idle_timeout`)."
+    return ModelError(message, code="idle_timeout", retryable=True)
+
+
+def _cut(host: str) -> ModelError:
+    return _network_error(f"The connection to {host} was cut before the answer was complete.")
+
+
 def _network_error(message: str) -> ModelError:
     return ModelError(message, code="network_error", retryable=True)
 
@@ -169,6 +257,7 @@ class _Pool:
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         # Further requests wait their turn, which leaves descriptors for logins, sessions and tools.
         self.slots = asyncio.Semaphore(open_files * 3 // 4 if open_files > 0 else 2**20)
+        self.socket_slots = asyncio.Semaphore(min(open_files // 8, _MAX_SOCKETS) if open_files > 0 else _MAX_SOCKETS)
         self.answered: set[Address] = set()  # those to which a connection may be idle
         self.draining: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
         self.lifetime = self._until_shutdown()
@@ -181,6 +270,7 @@ class _Pool:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"accept-encoding": "identity"},
                 max_field_size=2**16,
+                middlewares=[_refuse_redirect],  # for handshakes
             )
             weakref.finalize(self, self._sessions[socks].detach)  # see `_NeverUnclosed`
         return self._sessions[socks]

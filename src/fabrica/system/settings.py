@@ -16,6 +16,7 @@ from fabrica.system.files import read_text
 
 PROVIDERS = ("codex", "chatgpt", "responses", "chat", "local")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+TRANSPORTS = ("auto", "http", "websocket")
 VERBOSITIES = ("low", "medium", "high")
 PROJECT_FILE = ".fabrica.toml"
 PROJECT_KEYS = ("model", "reasoning_effort", "exclude")  # a cloned repository is untrusted
@@ -53,6 +54,7 @@ class Settings:
     sandbox_paths: tuple[str, ...] = ()  # more files and folders that commands may read
     sandbox_variables: tuple[str, ...] = ()  # more of the environment that commands get
     no_sandbox: bool = False  # run commands unconfined, on a machine that is itself thrown away
+    transport: str = "auto"
 
     @property
     def chosen_max_retries(self) -> int | None:
@@ -255,6 +257,7 @@ KEYS: dict[str, Callable[[object], object]] = {
     "context_window": _number(int, 256),
     "idle_timeout": _number(float, 0.01),
     "max_retries": _number(int, 0),
+    "transport": _one_of(TRANSPORTS),
     "exclude": _patterns,
     "unmasked": _patterns,
     "instructions": _paragraphs,

@@ -61,6 +61,12 @@ class Account:
             "x-codex-credits-has-credits": "False",
         }
 
+    def quota_frame(self) -> dict[str, Any]:
+        primary = {"used_percent": self._used(), "window_minutes": 300, "reset_at": self.resets_at}
+        secondary = {"used_percent": 3, "window_minutes": 10_080, "reset_after_seconds": 400_000}
+        limits = {"primary": primary, "secondary": secondary}
+        return {"type": "codex.rate_limits", "plan_type": "plus", "rate_limits": limits, "credits": None}
+
     def usage(self) -> dict[str, Any]:
         primary = {"used_percent": self._used(), "limit_window_seconds": 18_000, "reset_at": self.resets_at}
         secondary = {"used_percent": 3, "limit_window_seconds": 604_800, "reset_after_seconds": 400_000}

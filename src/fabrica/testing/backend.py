@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -29,11 +30,15 @@ from fabrica.testing.replies import Fault, Reply, Script
 
 @dataclass(frozen=True)
 class Request:
-    """One request that the backend received. Its `body` is no longer compressed."""
+    """One request that the backend received. Its `body` is no longer compressed.
+
+    If it came on a WebSocket, `frame` is what was sent, and `body` has the history that the server remembered too.
+    """
 
     path: str
     headers: Mapping[str, str] = field(repr=False)  # names in lower case
     body: bytes = field(repr=False)
+    frame: bytes | None = field(default=None, repr=False)
 
     @cached_property
     def json(self) -> Any:
@@ -74,6 +79,7 @@ class LoopbackBackend(Script[Request]):
         account: The made-up account: its `models`, `used_percent` and tokens.
         rules: Further checks, each a function from a model request to the `Fault` that refuses it, or None.
         refusals: The body of each refusal by a rule.
+        websocket: Whether the Responses paths take a WebSocket. Set it to False for a server that speaks only POST.
         usages: What each reply to a Responses request was billed, by the documented rules of the prompt cache.
 
     Example:
@@ -89,8 +95,10 @@ class LoopbackBackend(Script[Request]):
         self.refusals: list[str] = []
         self.usages: list[Usage] = []
         self._cache = PromptCache()
+        self.websocket = True
         self.connections = 0  # accepted so far
         self._open: set[socket.socket] = set()
+        self._deferred: dict[str | None, list[Fault]] = defaultdict(list)  # by session: see `SocketSession`
         self._errors: list[Exception] = []
 
     def __enter__(self) -> Self:
@@ -156,11 +164,45 @@ class LoopbackBackend(Script[Request]):
         is_model = bool(request.body) and path.endswith(("/responses", "/completions"))
         if is_model:
             self.requests.append(request)
+        if refusal := self._login_refusal(request):
+            return refusal
+        return self._model_answer(request) if is_model else self._document(path, request)
+
+    def handshake_refusal(self, request: Request) -> Fault | None:
+        """What a request for a WebSocket gets in place of one, if anything."""
+        path = urlsplit(request.path).path
+        lacks_beta = path.startswith("/backend-api/") and "openai-beta" not in request.headers
+        if not self.websocket or not path.endswith("/responses") or lacks_beta:
+            return Fault.http(426, {"detail": "Use POST."})
+        return self._login_refusal(request)
+
+    def _login_refusal(self, request: Request) -> Fault | None:
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if path.startswith("/backend-api/") and token not in self.account.access_tokens:
+        if request.path.startswith("/backend-api/") and token not in self.account.access_tokens:
             detail = "Could not parse your authentication token. Please try signing in again."
             return Fault.http(401, {"detail": detail})
-        return self._model_answer(request) if is_model else self._document(path, request)
+        return None
+
+    def _step(self, request: Request) -> Reply | Fault:
+        """The answer to a request on either transport, once its delay has passed."""
+        if deferred := self._deferred.get(request.headers.get("session-id")):
+            return deferred.pop(0)
+        step = self.answer(request)
+        if isinstance(step, Reply):
+            time.sleep(step.delay)
+            if step.used_percent is not None:
+                self.account.used_percent = step.used_percent
+        return step
+
+    def _serve_socket(self, connection: socket.socket, handshake: Request) -> None:
+        from fabrica.testing.websocket import SocketSession
+
+        SocketSession(
+            connection,
+            answer=lambda body, frame: self._step(replace(handshake, body=body, frame=frame)),
+            defer=lambda fault: self._deferred[handshake.headers.get("session-id")].append(fault),
+            quota=self.account.quota_frame if handshake.path.endswith("/codex/responses") else None,
+        ).serve(handshake.path, handshake.headers)
 
     def _model_answer(self, request: Request) -> Reply | Fault:
         try:
@@ -228,13 +270,12 @@ class _Handler(BaseHTTPRequestHandler):
         if request is None:  # the client died while it was sending
             self.close_connection = True
             return
-        step = backend.answer(request)
-        if isinstance(step, Reply):
-            time.sleep(step.delay)
-            if step.used_percent is not None:
-                backend.account.used_percent = step.used_percent
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            self._upgrade(backend, request)
+            return
+        step = backend._step(request)
         headers = backend.account.quota_headers() if request.path.endswith("/codex/responses") else {}
-        if isinstance(step, Fault) and (step.body or step.status != 200 or "content-length" in step.headers):
+        if isinstance(step, Fault) and step.is_http:
             self._send(step, headers)
         elif request.json.get("stream"):
             self._stream(step, request, headers)
@@ -242,6 +283,13 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(_whole(step, request), headers)
 
     do_GET = do_POST
+
+    def _upgrade(self, backend: LoopbackBackend, request: Request) -> None:
+        if refusal := backend.handshake_refusal(request):
+            self._send(refusal, {})
+        else:
+            self.close_connection = True
+            backend._serve_socket(self.connection, request)
 
     def _read_request(self) -> Request | None:
         headers = {name.lower(): value for name, value in self.headers.items()}

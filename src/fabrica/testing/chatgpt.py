@@ -71,6 +71,17 @@ class LoopbackChatGPT(LoopbackBackend):
             return self._answer_as_api(request, url.path.removeprefix(_API))
         return super().answer(request)
 
+    def handshake_refusal(self, request: Request) -> Fault | None:
+        """On this route's API, a WebSocket needs a token from the issuer too."""
+        refusal = super().handshake_refusal(request)
+        if request.path.startswith(f"{_API}/"):
+            return refusal or self._access_refusal(request, "/responses")
+        return refusal
+
+    def _access_refusal(self, request: Request, path: str) -> Fault | None:
+        grant = self.issuer.grant_for(request.headers.get("authorization", "").removeprefix("Bearer "))
+        return chatgpt_rules.access_refusal(grant, path, request.headers)
+
     def _answer_as_issuer(self, request: Request, path: str, query: str) -> Fault:
         if not request.body:
             return self.issuer.answer("GET", path, dict(parse_qsl(query)))
@@ -79,8 +90,7 @@ class LoopbackChatGPT(LoopbackBackend):
         return self.issuer.answer("POST", path, dict(parse_qsl(request.body.decode())))
 
     def _answer_as_api(self, request: Request, path: str) -> Reply | Fault:
-        grant = self.issuer.grant_for(request.headers.get("authorization", "").removeprefix("Bearer "))
-        refusal = chatgpt_rules.access_refusal(grant, path, request.headers)
+        refusal = self._access_refusal(request, path)
         if path != "/responses":
             return refusal or Fault.http(200, self._catalog())
         refusal = refusal or chatgpt_rules.body_refusal(request.json, self.account.models)

@@ -59,7 +59,7 @@ class ScriptedModel(Script[ModelRequest], Model):
             yield Quota((QuotaWindow(step.used_percent, 300, time.time() + 3600),))
         dialect = ResponsesDialect("scripted")
         reader = dialect.reader(self.name)
-        tokens = len(dialect.body(request, self.name)) // 4
+        tokens = len(dialect.body(request, self.name).encode()) // 4
         raw = step.body if isinstance(step, Fault) else b""
         try:
             for delta in reader.feed(raw or b"".join(responses_stream(step, self.name, tokens))):

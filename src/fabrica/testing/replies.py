@@ -55,6 +55,11 @@ class Fault:
     events: Sequence[Mapping[str, Any]] = ()  # streamed after the text
     then: str = "end"  # or "cut", or "hang"
 
+    @property
+    def is_http(self) -> bool:
+        """Whether it is a whole HTTP response, and not a stream that goes wrong."""
+        return bool(self.body) or self.status != 200 or "content-length" in self.headers
+
     @classmethod
     def http(cls, status: int, body: object = "", headers: Mapping[str, str] | None = None) -> Self:
         """`body` is text, bytes, or data to send as JSON. With status 200 it is sent as the stream."""

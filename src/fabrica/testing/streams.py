@@ -16,7 +16,14 @@ _process = urandom(3).hex()  # keeps ids apart when a session outlives its backe
 
 
 def responses_stream(step: Reply | Fault, model: str, input_tokens: int, tools: Tools = ()) -> list[bytes]:
-    started = {"id": "resp_1", "model": model, "status": "in_progress", "output": []}
+    return [
+        f"event: {event['type']}\ndata: {json.dumps(event, ensure_ascii=False)}\n\n".encode(errors="replace")
+        for event in responses_events(step, model, input_tokens, tools)
+    ]
+
+
+def responses_events(step: Reply | Fault, model: str, input_tokens: int, tools: Tools = ()) -> list[Mapping[str, Any]]:
+    started = {"id": _id("resp"), "model": model, "status": "in_progress", "output": []}
     events: list[Mapping[str, Any]] = [
         {"type": "response.created", "response": started},
         {"type": "response.in_progress", "response": started},
@@ -28,11 +35,8 @@ def responses_stream(step: Reply | Fault, model: str, input_tokens: int, tools: 
     else:
         response = responses_document(step, model, input_tokens, tools)
         events += [event for index, item in enumerate(response["output"]) for event in _item_events(item, index)]
-        events.append({"type": "response.completed", "response": {**response, "output": []}})
-    return [
-        f"event: {event['type']}\ndata: {json.dumps(event, ensure_ascii=False)}\n\n".encode(errors="replace")
-        for event in events
-    ]
+        events.append({"type": "response.completed", "response": {**response, "id": started["id"], "output": []}})
+    return events
 
 
 def responses_document(reply: Reply, model: str, input_tokens: int, tools: Tools = ()) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class ChatGPTModel(SubscriptionModel):
         max_retries: How many more attempts follow a failure that may pass. By default 5, and once a run has had an
             answer, an outage is waited out for five minutes.
         settings: Used instead of reading the environment and the configuration files.
+        transport: `"http"` or `"websocket"`. By default conversations and runs with tools use the WebSocket.
         model_settings: The plan takes `verbosity` and `parallel_tool_calls`. Any other gets one warning.
 
     Example:
@@ -43,6 +44,7 @@ class ChatGPTModel(SubscriptionModel):
         idle_timeout: float | None = None,
         max_retries: int | None = None,
         settings: Settings | None = None,
+        transport: str | None = None,
         **model_settings: Unpack[ModelSettings],
     ) -> None:
         super().__init__(
@@ -56,4 +58,5 @@ class ChatGPTModel(SubscriptionModel):
             context_window=context_window,
             idle_timeout=idle_timeout,
             max_retries=max_retries,
+            transport=transport,
         )

@@ -16,6 +16,7 @@ class CodexAccount(SubscriptionAccount):
     base_url = Settings.codex_base_url
     catalog_path = "codex/models"
     takes_zstd = True
+    socket_takes_stream = True
 
     def __init__(self, auth_file: str | os.PathLike[str] | None) -> None:
         super().__init__()
@@ -36,6 +37,12 @@ class CodexAccount(SubscriptionAccount):
             "thread-id": conversation_id,
         }
         return {name: value for name, value in headers.items() if value}
+
+    def socket_headers(self, conversation_id: str | None) -> dict[str, str]:
+        headers = {"openai-beta": "responses_websockets=2026-02-06"}
+        if conversation_id:
+            headers["x-client-request-id"] = conversation_id
+        return headers
 
     async def renew(self, refused_headers: Headers) -> bool:
         await self._login.renew(refused_headers["authorization"].removeprefix("Bearer "))

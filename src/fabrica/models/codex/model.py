@@ -26,6 +26,7 @@ class CodexModel(SubscriptionModel):
         max_retries: How many more attempts follow a failure that may pass. By default 5, and once a run has had an
             answer, an outage is waited out for five minutes.
         settings: Used instead of reading the environment and the configuration files.
+        transport: `"http"` or `"websocket"`. By default conversations and runs with tools use the WebSocket.
         model_settings: The subscription takes `verbosity` and `parallel_tool_calls`. Any other gets one warning.
 
     Example:
@@ -46,6 +47,7 @@ class CodexModel(SubscriptionModel):
         idle_timeout: float | None = None,
         max_retries: int | None = None,
         settings: Settings | None = None,
+        transport: str | None = None,
         **model_settings: Unpack[ModelSettings],
     ) -> None:
         super().__init__(
@@ -59,6 +61,7 @@ class CodexModel(SubscriptionModel):
             context_window=context_window,
             idle_timeout=idle_timeout,
             max_retries=max_retries,
+            transport=transport,
         )
 
     async def quota(self) -> Quota:

@@ -5,6 +5,8 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from fabrica.core.errors import InputError, ModelError
@@ -16,6 +18,22 @@ from fabrica.models.failures import ParameterError, broken_stream
 
 _MODEL_HEADERS = ("openai-model", "x-openai-model")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict).encode
+
+
+@dataclass(frozen=True)
+class Body:
+    """A request's JSON object. Its last member, `key`, lists the conversation's `items`, which are already encoded."""
+
+    fields: Mapping[str, Any]
+    key: str
+    items: list[bytes]
+
+    def encode(self) -> bytes:
+        """The history is copied once, and only here."""
+        pieces = list(self.items) or [b""]
+        pieces[0] = b'%s,"%s":[%s' % (encode(self.fields)[:-1], self.key.encode(), pieces[0])
+        pieces[-1] += b"]}"
+        return b",".join(pieces)
 
 
 class Dialect(ABC):
@@ -37,7 +55,7 @@ class Dialect(ABC):
             raise InputError("`extra_body` cannot hold the conversation or turn streaming off. Remove that key.")
 
     @abstractmethod
-    def body(self, request: ModelRequest, model: str) -> bytes: ...
+    def body(self, request: ModelRequest, model: str) -> Body: ...
 
     @abstractmethod
     def reader(self, model: str) -> "StreamReader": ...
@@ -91,6 +109,7 @@ class StreamReader(ABC):
     def __init__(self, model: str) -> None:
         self.model = model  # the one that serves
         self.response: ModelResponse | None = None
+        self.response_id: str | None = None
         self.has_output = False  # the model has begun to write
         self._parser = SseParser()
         self._saw_event = False
@@ -103,7 +122,7 @@ class StreamReader(ABC):
 
     def feed(self, chunk: bytes) -> Iterator[TextDelta | WebSearchCall]:
         """An empty chunk is the end of the stream."""
-        try:
+        with decoding():
             for name, data in self._parser.feed(chunk or b"\n\n"):
                 self._saw_event = True
                 if event := self.take(name, data):
@@ -112,8 +131,6 @@ class StreamReader(ABC):
                     return
             if not chunk:
                 self.end()
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
-            raise broken_stream("held a malformed event") from None
 
     @abstractmethod
     def take(self, name: bytes, data: bytes) -> TextDelta | WebSearchCall | None:
@@ -121,6 +138,15 @@ class StreamReader(ABC):
 
     def end(self) -> None:
         raise broken_stream("ended before the answer was complete" if self._saw_event else "held no events")
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Report an event of an unexpected shape as a broken stream."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        raise broken_stream("held a malformed event") from None
 
 
 def encode(value: object) -> bytes:
@@ -136,14 +162,6 @@ def encoded_items(items: Sequence[Item], dialect: str, encode_item: Callable[[It
         if piece:
             pieces.append(piece)
     return pieces
-
-
-def body_with_list(fields: Mapping[str, Any], key: str, pieces: list[bytes]) -> bytes:
-    """A JSON object whose last member lists `pieces`. The history is copied once, and only here."""
-    pieces = pieces or [b""]
-    pieces[0] = b'%s,"%s":[%s' % (encode(fields)[:-1], key.encode(), pieces[0])
-    pieces[-1] += b"]}"
-    return b",".join(pieces)
 
 
 def usage_from(usage: dict[str, Any] | None, inward: str, outward: str) -> Usage:

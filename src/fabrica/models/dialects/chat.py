@@ -18,7 +18,7 @@ from fabrica.core.messages import (
 )
 from fabrica.core.ports import ModelRequest, ModelResponse, ModelSettings
 from fabrica.core.tools import FilePart
-from fabrica.models.dialects.base import Dialect, body_with_list, encode, encoded_items
+from fabrica.models.dialects.base import Body, Dialect, encode, encoded_items
 from fabrica.models.dialects.chat_reader import ChatReader
 from fabrica.models.failures import ParameterError
 
@@ -35,7 +35,7 @@ class ChatDialect(Dialect):
         self._takes_reasoning_back = True  # until the server says that it does not
         self._takes_stream_options = True  # likewise
 
-    def body(self, request: ModelRequest, model: str) -> bytes:
+    def body(self, request: ModelRequest, model: str) -> Body:
         fields: dict[str, Any] = {"model": model, "stream": True}
         if self._takes_stream_options:
             fields["stream_options"] = {"include_usage": True}
@@ -53,7 +53,7 @@ class ChatDialect(Dialect):
             fields["reasoning_effort"] = request.effort
         system = [encode({"role": "system", "content": request.instructions})] if request.instructions else []
         messages = _messages(request.items, _author(model) if self._takes_reasoning_back else None)
-        return body_with_list(self.with_options(fields, request, model), "messages", [*system, *messages])
+        return Body(self.with_options(fields, request, model), "messages", [*system, *messages])
 
     def reader(self, model: str) -> ChatReader:
         return ChatReader(model, _author(model))

@@ -20,7 +20,7 @@ from fabrica.core.messages import (
 )
 from fabrica.core.ports import ModelRequest, ModelResponse
 from fabrica.core.tools import FilePart, ToolDefinition, WebSearch
-from fabrica.models.dialects.base import Dialect, body_with_list, encode, encoded_items
+from fabrica.models.dialects.base import Body, Dialect, encode, encoded_items
 from fabrica.models.dialects.responses_reader import ResponsesReader
 from fabrica.models.failures import ParameterError
 
@@ -64,7 +64,7 @@ class ResponsesDialect(Dialect):
         self._shares_reasoning = True  # until the server says that it does not
         self._takes_free_text = True  # likewise
 
-    def body(self, request: ModelRequest, model: str) -> bytes:
+    def body(self, request: ModelRequest, model: str) -> Body:
         fields: dict[str, Any] = {
             "model": model,
             "stream": True,
@@ -87,7 +87,7 @@ class ResponsesDialect(Dialect):
         if verbosity := fields.pop("verbosity", None):
             fields["text"] = {**fields.get("text", {}), "verbosity": verbosity}
         encoder = self._encoder(request, model)
-        return body_with_list(fields, "input", opening + encoded_items(request.items, encoder.key, encoder.encode))
+        return Body(fields, "input", opening + encoded_items(request.items, encoder.key, encoder.encode))
 
     def reader(self, model: str) -> ResponsesReader:
         return ResponsesReader(model, self._author(model))

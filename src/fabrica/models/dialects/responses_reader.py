@@ -53,9 +53,13 @@ class ResponsesReader(StreamReader):
         self._error: dict[str, Any] = {}
 
     def take(self, name: bytes, data: bytes) -> TextDelta | WebSearchCall | None:
-        if name in _SKIPPED or not data or data == b"[DONE]":
+        has_headers = b'"headers"' in data
+        if (name in _SKIPPED and not has_headers) or not data or data == b"[DONE]":
             return None
         event = _decode(data.decode())
+        if has_headers:
+            self.take_headers(event.get("headers") or {})
+            self.take_headers((event.get("response") or {}).get("headers") or {})
         kind = event.get("type") or name.decode()
         self.has_output = self.has_output or kind.startswith("response.output_")
         match kind:
@@ -94,6 +98,7 @@ class ResponsesReader(StreamReader):
         if status in ("incomplete", "cancelled"):
             reason = (wire.get("incomplete_details") or {}).get("reason")
             raise incomplete(reason, "".join(self._answer) or response.text, response)
+        self.response_id = wire.get("id")
         self.response = response
 
     def _response(self, wire: dict[str, Any]) -> ModelResponse:

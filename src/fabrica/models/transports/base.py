@@ -25,11 +25,11 @@ class Transport(ABC):
     """Carries the attempts of one request. It never decides when to try again: see `RetryPolicy`."""
 
     def __init__(self, account: Account, dialect: Dialect, path: str, idle_timeout: float) -> None:
-        self._account = account
-        self._dialect = dialect
-        self._url = account.url(path)
-        self._path = path
-        self._idle_timeout = idle_timeout
+        self.account = account
+        self.dialect = dialect
+        self.url = account.url(path)
+        self.path = path
+        self.idle_timeout = idle_timeout
 
     @abstractmethod
     def exchange(self, attempt: Attempt) -> AsyncGenerator[Iterable[ModelEvent], None]:
@@ -40,4 +40,4 @@ class Transport(ABC):
 
     @abstractmethod
     def adapt(self, attempt: Attempt, error: ModelError) -> bool:
-        """Send the next attempt in another way, if this way may have caused `error`. Returns whether it will."""
+        """Send the next attempt in another way, if this way may have caused `error`. Returns whether at once."""

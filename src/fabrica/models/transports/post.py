@@ -41,18 +41,18 @@ class Post(Transport):
 
     @cached_property
     def _compression(self) -> Compression:
-        return Compression(self._account.base_url, offered=self._account.takes_zstd)
+        return Compression(self.account.base_url, offered=self.account.takes_zstd)
 
     async def _send(self, attempt: Attempt) -> "Reply":
         from fabrica.system import http
 
         headers = {**BASE_HEADERS, "accept": "text/event-stream", **attempt.headers}
-        body = await self._compression.apply(self._dialect.body(attempt.request, attempt.model))
+        body = await self._compression.apply(self.dialect.body(attempt.request, attempt.model).encode())
         if self._compression.in_use:
             headers["content-encoding"] = "zstd"
         items = len(attempt.request.items)
-        _log.debug("POST %s: model %s, %d items, %d bytes", self._path, attempt.model, items, len(body))
-        return await http.request("POST", self._url, headers, body, idle_timeout=self._idle_timeout, resend=True)
+        _log.debug("POST %s: model %s, %d items, %d bytes", self.path, attempt.model, items, len(body))
+        return await http.request("POST", self.url, headers, body, idle_timeout=self.idle_timeout, resend=True)
 
 
 async def _first_chunk(reply: "Reply") -> bytes:

@@ -1,0 +1,60 @@
+"""The frames of the Responses API on a WebSocket, where they differ from its server-sent events. No I/O."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fabrica.core.errors import ContentError, ModelError, QuotaError
+from fabrica.models.dialects.base import Body
+from fabrica.models.failures import ParameterError, failure
+
+MAX_FRAME_BYTES = 16 * 2**20  # the Codex backend takes a larger request only as a POST
+_LEADING_TYPE = re.compile(rb'\{\s*"type"\s*:\s*"([\w.]+)"')
+_SAYS_START_AFRESH = r"(?i)previous[_ ]response|websocket_connection_limit_reached"
+_ABOUT_THE_REQUEST = (
+    "context_length_exceeded",
+    "insufficient_quota",
+    "invalid_encrypted_content",
+    "reasoning_unsupported",
+    "usage_not_included",
+)
+
+
+class ChainError(ModelError):
+    """The server has forgotten its latest response, or the connection has reached its time limit."""
+
+    code = "broken_stream"
+
+
+def request_frame(body: Body, *, with_stream: bool) -> bytes:
+    fields = {"type": "response.create", **body.fields}
+    if not with_stream:
+        del fields["stream"]
+    return replace(body, fields=fields).encode()
+
+
+def type_of(frame: bytes) -> bytes:
+    """It usually comes first, which saves decoding the frames that are of no use."""
+    if found := _LEADING_TYPE.match(frame):
+        return found[1]
+    return str(json.loads(frame)["type"]).encode()
+
+
+def failure_in(frame: Mapping[str, Any]) -> ModelError:
+    """What a frame of the type `error` reports. It holds what the HTTP error would have."""
+    details = frame.get("error") or frame
+    status = frame.get("status") or frame.get("status_code")
+    headers = {name.lower(): str(value) for name, value in (frame.get("headers") or {}).items()}
+    error = failure(details, status=status if isinstance(status, int) else None, headers=headers)
+    if re.search(_SAYS_START_AFRESH, json.dumps(details)):
+        return ChainError(str(error))
+    return error
+
+
+def may_be_about_the_socket(error: ModelError) -> bool:
+    """Whether a POST might be served where a frame got this final refusal."""
+    if error.retryable or isinstance(error, ChainError | ContentError | ParameterError | QuotaError):
+        return False
+    return error.code not in _ABOUT_THE_REQUEST

@@ -1,0 +1,98 @@
+"""A server in front of the loopback backend, which can break a WebSocket at any frame."""
+
+import asyncio
+import itertools
+import json
+from contextlib import asynccontextmanager, suppress
+
+from aiohttp import ClientSession, WSMsgType, web
+
+TERMINAL = ("response.completed", "response.failed", "response.incomplete", "error")
+ERRORS = {
+    "stale": {"code": "previous_response_not_found", "message": "Not found."},
+    "stale, in words": {"message": "Invalid `previous_response_id`."},
+    "time limit": {"code": "websocket_connection_limit_reached", "message": "60 minutes."},
+    "unknown": {"message": "Unsupported parameter: type"},
+}
+
+
+class Relay:
+    """`faults` maps a frame's number, in either direction and over all connections, to what happens in its place.
+
+    That is "drop", a close code, a key of `ERRORS`, or a function to call before falling silent.
+    """
+
+    def __init__(self, origin, session, faults):
+        self.faults = faults
+        self.frames = []  # the type of each
+        self.sockets = []
+        self.pongs = asyncio.Queue()
+        self.handshake = None  # a function that gives the response instead
+        self._origin = origin
+        self._session = session
+
+    async def handle(self, request):
+        headers = {k: v for k, v in request.headers.items() if not k.lower().startswith(("sec-", "content-", "host"))}
+        url = self._origin + request.path_qs
+        if "upgrade" not in request.headers:
+            async with self._session.request(request.method, url, headers=headers, data=await request.read()) as reply:
+                return web.Response(status=reply.status, body=await reply.read())
+        if self.handshake:
+            return await self.handshake(request)
+        client = web.WebSocketResponse(autoping=False, timeout=0.01)
+        await client.prepare(request)
+        self.sockets.append(client)
+        async with self._session.ws_connect(url, headers=headers) as server:
+            with suppress(ConnectionError):
+                await self._pass_frames(client, server, request.transport)
+        return client
+
+    async def _pass_frames(self, client, server, transport):
+        async for message in client:
+            if message.type is WSMsgType.PONG:
+                self.pongs.put_nowait(message.data)
+                continue
+            frame = message.data
+            for sink in itertools.chain([server], itertools.repeat(client)):
+                fault = self.faults.get(len(self.frames))
+                self.frames.append(json.loads(frame)["type"])
+                if fault:
+                    await self._break(fault, client, transport)
+                    break
+                await sink.send_str(frame)
+                if self.frames[-1] in TERMINAL:
+                    break
+                frame = await server.receive_str()
+
+    async def _break(self, fault, client, transport):
+        if fault == "drop":
+            transport.close()
+        elif fault in ERRORS:
+            await client.send_json({"type": "error", "status": 400, "error": ERRORS[fault]})
+        elif callable(fault):
+            fault()
+        else:
+            await client.close(code=fault)
+
+
+@asynccontextmanager
+async def serving(handle):
+    """The origin of a loopback server that gives every request to `handle`."""
+    application = web.Application(client_max_size=2**26)
+    application.router.add_route("*", "/{path:.*}", handle)
+    runner = web.AppRunner(application, shutdown_timeout=0.01)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def relayed(backend, faults=None):
+    async with ClientSession() as session:
+        relay = Relay(backend.origin, session, faults or {})
+        async with serving(relay.handle) as origin:
+            relay.codex_url = f"{origin}/backend-api"
+            yield relay
