@@ -89,7 +89,7 @@ def outcome(model, chunks):
                 text += getattr(delta, "text", "")
     except ModelError as error:
         return text, error.code
-    json.loads(model.dialect.body(ModelRequest("", reader.response.items), "m"))  # what was read can be sent back
+    json.loads(model.dialect.body(ModelRequest("", reader.response.items), "m").encode())  # it can be sent back
     return text, reader.response.text, reader.response.usage, len(reader.response.items)
 
 

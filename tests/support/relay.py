@@ -3,10 +3,16 @@
 import asyncio
 import itertools
 import json
+import random
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import ClientSession, WSMsgType, web
 
+from fabrica import Agent
+from fabrica.models import CodexModel
+from fabrica.testing import Reply
+
+FAULTS = ["drop", "stale", "stale, in words", "time limit", 1009, 1011, "cancel"]
 TERMINAL = ("response.completed", "response.failed", "response.incomplete", "error")
 ERRORS = {
     "stale": {"code": "previous_response_not_found", "message": "Not found."},
@@ -96,3 +102,31 @@ async def relayed(backend, faults=None):
         async with serving(relay.handle) as origin:
             relay.codex_url = f"{origin}/backend-api"
             yield relay
+
+
+def two_steps(request):
+    done = len(request.tool_outputs)
+    return Reply(calls=[("note", {"step": done})], reasoning="Next.") if done < 2 else "Both are done."
+
+
+async def run_with_faults(backend, faults, transport="auto"):
+    """The history without its random ids, the calls that ran, and the number of frames."""
+    ran = []
+
+    async def note(step: int) -> str:
+        ran.append(step)
+        return f"Noted {step}."
+
+    def cancel():
+        running.cancel()
+
+    async with relayed(backend, {at: cancel if each == "cancel" else each for at, each in faults.items()}) as relay:
+        model = CodexModel(base_url=relay.codex_url, transport=transport)
+        agent = Agent(model=model, tools=[note], session=f"faults-{random.getrandbits(64)}", timeout=30)
+        running = asyncio.create_task(agent.run("Go."))
+        while await asyncio.wait([running]) and running.cancelled():
+            running = asyncio.create_task(agent.run())
+    fields = ("text", "summary", "arguments", "result_text")
+    kept = [item for item in running.result().history if getattr(item, "phase", None) != "commentary"]  # of a cancel
+    history = [(type(item), *(getattr(item, name, None) for name in fields)) for item in kept]
+    return history, ran, len(relay.frames)

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from fabrica.batch.outage import Outage
 from fabrica.core.errors import ModelError, QuotaError
@@ -156,4 +157,4 @@ class _LimitedModel(ModelWrapper):
         self._limiter = limiter
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
-        return self._limiter.stream(self.wrapped, request)
+        return self._limiter.stream(self.wrapped, replace(request, in_batch=True))

@@ -46,7 +46,7 @@ class ModelRequest:
     web_search: WebSearch | None = None
     settings: ModelSettings = field(default_factory=lambda: ModelSettings())
     session: str | None = None  # the name of the saved session that it serves, for the ledger
-    continues: bool | None = None  # True in a session, whose turns may share a connection. False in a batch
+    in_batch: bool = False  # one of many runs, which share connections and keep none of their own
 
 
 @dataclass(slots=True)

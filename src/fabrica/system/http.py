@@ -270,6 +270,7 @@ class _Pool:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"accept-encoding": "identity"},
                 max_field_size=2**16,
+                response_class=_Response,
                 middlewares=[_refuse_redirect],  # for handshakes
             )
             weakref.finalize(self, self._sessions[socks].detach)  # see `_NeverUnclosed`
@@ -306,6 +307,9 @@ class _NeverUnclosed:
 
 
 class _Connector(_NeverUnclosed, aiohttp.TCPConnector): ...
+
+
+class _Response(_NeverUnclosed, aiohttp.ClientResponse): ...
 
 
 def _connector(socks: Address | None) -> aiohttp.BaseConnector:

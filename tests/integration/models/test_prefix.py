@@ -69,7 +69,7 @@ def test_instructions_open_the_input_on_both_routes(backend, tmp_path, monkeypat
 def test_only_other_servers_get_the_field(url, is_openai):
     model = ResponsesModel("gpt-6.2-sol", base_url=url)
     model.prepare()
-    body = json.loads(bytes(model.dialect.body(ModelRequest("Be kind.", [TextMessage("Hi")]), model.name)))
+    body = json.loads(model.dialect.body(ModelRequest("Be kind.", [TextMessage("Hi")]), model.name).encode())
     assert (body["input"][0] == DEVELOPER, body.get("instructions")) == (is_openai, None if is_openai else "Be kind.")
 
 

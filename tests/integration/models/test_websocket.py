@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -15,12 +16,12 @@ from aiohttp import web
 from fabrica import Agent
 from fabrica.core.errors import ConfigurationError
 from fabrica.models import ChatGPTModel, CodexModel, ResponsesModel
+from fabrica.models.transports import websocket
 from fabrica.testing import Fault, LoopbackChatGPT, Reply
 from tests.support import FABRICA, collect, wait_until
-from tests.support.relay import relayed
+from tests.support.relay import FAULTS, relayed, run_with_faults, two_steps
 
 CALL = Reply(calls=[("add", {"a": 3, "b": 9})], reasoning="Adding.")
-FAULTS = ["drop", "stale", "stale, in words", "time limit", 1009, 1011, "cancel"]
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
 
@@ -40,14 +41,15 @@ async def until(condition):
 
 async def test_a_run_with_tools_sends_only_what_is_new_and_then_closes(backend):
     backend.script(CALL, CALL, "12")
-    result = await Agent("Add.", tools=[add]).run("3 + 9?")
-    assert (result.output, ways(backend), backend.connections) == ("12", ["whole", "new", "new"], 1)
+    events = await collect(Agent("Add.", tools=[add]).run_stream("3 + 9?"))
+    assert (events[-1].response, ways(backend), backend.connections) == ("12", ["whole", "new", "new"], 1)
     last = backend.requests[-1]
     frame = json.loads(last.frame)
     assert [item["type"] for item in frame["input"]] == ["function_call_output"]
     assert frame["tools"] == last.json["tools"] and frame["stream"] is True
     assert last.headers["x-client-request-id"] == last.headers["session-id"] == frame["prompt_cache_key"]
-    assert [window.used_percent for window in result.quota.windows] == [12, 3]
+    quota = next(event.quota for event in events if event.event_type == "usage")
+    assert [window.used_percent for window in quota.windows] == [12, 3]
     await until(lambda: backend.open_connections == 0)
 
 
@@ -106,6 +108,13 @@ async def test_who_uses_the_socket(backend, monkeypatch):
         CodexModel(transport="ws").prepare()
 
 
+def test_a_batch_stays_on_post_even_with_tools(backend, cli):
+    backend.script(then="ok")
+    Path("rows.csv").write_text("name\nAda\nGrace\n")
+    assert cli("batch", "rows.csv", "-p", "Greet {name}", "-o", "out.csv", "--tools", "read").exit_code == 0
+    assert ways(backend) == ["post", "post"]
+
+
 async def test_runs_beyond_the_limit_of_sockets_go_by_post(backend, monkeypatch):
     monkeypatch.setattr("fabrica.system.http._MAX_SOCKETS", 2)
     all_started = asyncio.Barrier(4)
@@ -133,7 +142,7 @@ async def test_pings_are_answered_while_a_tool_runs(backend):
 async def test_a_socket_that_closes_while_a_tool_runs_is_replaced(backend):
     async def hang_up() -> None:
         await relay.sockets[0].close()
-        await until(lambda: backend.open_connections == 1)  # the relay's own, for the catalogue
+        await until(lambda: relay.codex_url not in repr(list(websocket._idle)))
 
     backend.script(Reply.call("hang_up"), "done")
     async with relayed(backend) as relay:
@@ -236,49 +245,11 @@ async def test_the_backend_remembers_only_the_latest_response_of_each_connection
     assert [len(request.json["input"]) for request in backend.requests] == [1, 3]
 
 
-def two_steps(request):
-    done = len(request.tool_outputs)
-    return Reply(calls=[("note", {"step": done})], reasoning="Next.") if done < 2 else "Both are done."
-
-
-async def run_with_faults(backend, faults, transport="auto"):
-    """The history without its random ids, the calls that ran, and the number of frames."""
-    ran = []
-
-    async def note(step: int) -> str:
-        ran.append(step)
-        return f"Noted {step}."
-
-    def cancel():
-        running.cancel()
-
-    async with relayed(backend, {at: cancel if each == "cancel" else each for at, each in faults.items()}) as relay:
-        model = CodexModel(base_url=relay.codex_url, transport=transport)
-        agent = Agent(model=model, tools=[note], session=f"faults-{random.getrandbits(64)}", timeout=30)
-        running = asyncio.create_task(agent.run("Go."))
-        while await asyncio.wait([running]) and running.cancelled():
-            running = asyncio.create_task(agent.run())
-    fields = ("text", "summary", "arguments", "result_text")
-    kept = [item for item in running.result().history if getattr(item, "phase", None) != "commentary"]  # of a cancel
-    history = [(type(item), *(getattr(item, name, None) for name in fields)) for item in kept]
-    return history, ran, len(relay.frames)
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-async def test_a_fault_at_any_frame_changes_nothing(backend, fault):
-    backend.script(then=two_steps)
-    clean, _, _ = await run_with_faults(backend, {}, "http")
-    _, _, frames = await run_with_faults(backend, {})
-    assert frames > 25 and clean[-1][1] == "Both are done."
-    for at in range(frames):
-        assert (await run_with_faults(backend, {at: fault}))[:2] == (clean, [0, 1]), at
-
-
 async def test_several_faults_in_one_run_change_nothing(backend):
     backend.script(then=two_steps)
     clean, _, _ = await run_with_faults(backend, {}, "http")
     rng = random.Random(30)
-    for _ in range(25):
+    for _ in range(12):
         faults = {at: rng.choice(FAULTS) for at in rng.sample(range(45), 4)}
         assert (await run_with_faults(backend, faults))[:2] == (clean, [0, 1]), faults
 

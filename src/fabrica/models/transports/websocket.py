@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from fabrica.core.context import RunContext
 from fabrica.core.errors import ModelError
 from fabrica.core.messages import AssistantMessage, ToolCallRequest
 from fabrica.core.ports import ModelEvent, ModelRequest, ModelResponse
@@ -39,14 +40,14 @@ class SocketHealth:
 
 def gains_from_socket(request: ModelRequest) -> bool:
     """Whether later requests are likely to extend this one. One with a forced tool choice differs from the next."""
-    if request.conversation_id is None or request.continues is False or request.tool_choice != "auto":
+    if request.conversation_id is None or request.in_batch or request.tool_choice != "auto":
         return False
     return bool(request.tools) or _is_conversation(request)
 
 
 def _is_conversation(request: ModelRequest) -> bool:
-    if request.continues is not None:
-        return request.continues
+    if request.session and not RunContext.current():  # a child agent only works for the session
+        return True
     return any(isinstance(item, AssistantMessage) and item.phase != "commentary" for item in request.items)
 
 
