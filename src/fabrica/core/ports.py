@@ -110,6 +110,9 @@ class Model(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Read whatever construction may not, such as settings. After it, the attributes above are right."""
 
+    async def connect(self) -> None:  # noqa: B027
+        """Does nothing: the first request opens the connection."""
+
     @abstractmethod
     def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
         """Answer one request. The last event is the `ModelResponse`; a failure raises `ModelError`."""
