@@ -35,6 +35,10 @@ def show_ledger(by: str, since: date | None, *, as_json: bool) -> None:
         note("The setting `ledger` is off, so new requests are not recorded.")
 
 
+def credits_cell(credits: float | None) -> str:
+    return "-" if credits is None else credits_text(credits).removesuffix(" credits")
+
+
 def _sum(totals: Collection[Total]) -> Total:
     return Total(**{field.name: sum(getattr(total, field.name) for total in totals) for field in fields(Total)})
 
@@ -74,9 +78,8 @@ def _label(by: str, key: str | None) -> str:
 
 
 def _figures(total: Total) -> list[str]:
-    credits = _credits(total)
     return [
-        "-" if credits is None else credits_text(credits).removesuffix(" credits"),
+        credits_cell(_credits(total)),
         f"{total.requests:,}",
         f"{total.input_tokens:,}",
         cached_share(Usage(total.input_tokens, cached_tokens=total.cached_tokens)),

@@ -15,9 +15,10 @@ from typing import Any
 import click
 
 from fabrica.app.sessions import stored_settings, stored_spec
-from fabrica.app.wording import counted, size_text
+from fabrica.app.wording import counted, credits_text, size_text
 from fabrica.cli.agent_options import budget_options
 from fabrica.cli.code_undo import prune, redo, undo
+from fabrica.cli.ledger import credits_cell
 from fabrica.cli.options import given_flags, json_option, model_options
 from fabrica.cli.output import note, print_json, say, say_table
 from fabrica.core import threads
@@ -68,11 +69,12 @@ def list_(store: Path | None, as_json: bool) -> None:
         return print_json({"sessions": sessions, "shared_bytes": shared})
     if not sessions:
         return note("There are no sessions. Start one with `fabrica chat` or `fabrica run --session NAME`.")
-    rows = [("NAME", "STATUS", "UPDATED", "TOKENS", "SIZE", "FIRST PROMPT")]
+    rows = [("NAME", "STATUS", "UPDATED", "TOKENS", "CREDITS", "SIZE", "FIRST PROMPT")]
     for each in sessions:
         tokens = f"{each['usage']['total_tokens']:,}"
-        size_cell = size_text(each["bytes"])
-        rows.append((each["name"], each["status"], _local(each["updated_at"]), tokens, size_cell, each["title"]))
+        credits = credits_cell(each["usage"].get("credits"))
+        size = size_text(each["bytes"])
+        rows.append((each["name"], each["status"], _local(each["updated_at"]), tokens, credits, size, each["title"]))
     say_table(rows)
     if shared:
         note(f"The snapshots that they share take {size_text(shared)}. `fabrica sessions prune` frees that.")
@@ -127,8 +129,9 @@ def show(name: str, full: bool, store: Path | None, as_json: bool) -> None:
     say(f"Session: {document['name']} ({document['status']})")
     say(f"Folder:  {document['folder']}")
     say(f"Updated: {_local(document['updated_at'])}")
-    requests = document["usage"]["requests"]
-    say(f"Usage:   {document['usage']['total_tokens']:,} tokens, {requests:,} request{'' if requests == 1 else 's'}")
+    usage = document["usage"]
+    estimate = f", about {credits_text(usage['credits'])}" if "credits" in usage else ""
+    say(f"Usage:   {counted(usage['total_tokens'], 'token')}, {counted(usage['requests'], 'request')}{estimate}")
     for heading, text, is_data in views.passages(document):
         say(f"\n{heading}:\n{indent(clip(text, _SHOWN_DATA_CHARS) if is_data and not full else text, '  ')}")
     return None

@@ -73,6 +73,14 @@ def test_the_list_of_models_follows_the_users_rates(backend, cli):
     assert re.search(r"gpt-6-luna +cost ~2 ", cli("models").stdout)
 
 
+def test_a_session_adds_up_its_credits(backend, cli):
+    backend.script(then=Reply("Hello", usage=SPENT))
+    for _ in range(2):
+        cli("run", "--session", "kept", "Hi")
+    assert "204,000 tokens, 2 requests, about 3.40 credits" in cli("sessions", "show", "kept").stdout
+    assert re.search(r"204,000 +3.40 ", cli("sessions", "list").stdout)
+
+
 def test_an_answer_that_was_cut_off_is_priced_too(backend):
     backend.script(Fault.incomplete("Hel", output_tokens=1000))
     assert Agent(model=CodexModel("gpt-6.2-sol")).run_sync("Hi").usage.credits == 0.2505
