@@ -46,6 +46,7 @@ nav:
           - guides/review.md
           - guides/commits.md
           - guides/batch.md
+          - guides/eval.md
           - guides/sessions.md
       - Tools:
           - guides/tools.md

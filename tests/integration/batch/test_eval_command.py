@@ -13,7 +13,9 @@ import pytest
 from fabrica import Agent, InputError
 from fabrica.batch import evaluate
 from fabrica.testing import Fault, Reply, ScriptedModel
+from tests.support import code_blocks, run_examples
 from tests.support.batches import prompt_of, results
+from tests.support.improviser import improvise
 
 SOL, TERRA, LUNA = "gpt-6.2-sol", "gpt-6.1-terra", "gpt-6-luna"
 EVAL = ("eval", "in.csv", "-p", "Mood? {text}")
@@ -199,3 +201,13 @@ async def test_a_mistake_is_refused_before_anything_is_paid(backend, candidates,
     with pytest.raises(InputError, match=message):
         await evaluate(candidates, "in.csv", prompt="{text}", **options)
     assert backend.requests == []
+
+
+def test_the_guide(cli, backend):
+    page = "docs/guides/eval.md"
+    Path("reviews.csv").write_text("text,mood\nGood.,positive\nBad.,negative\n")
+    backend.script(then=improvise)
+    for block in code_blocks(page, "sh"):
+        _, *arguments = shlex.split(block.replace("\\\n", ""))
+        assert cli(*arguments).exit_code == 0
+    assert run_examples(page)["evaluation"].scored == 2

@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 _Z_95 = NormalDist().inv_cdf(0.975)
+_POISSON_BOUNDS = (0, 0.0513, 0.3554, 0.8177)  # the 95% lower bound of a mean, after 0, 1, 2 or 3 events
 _RISK = 0.05  # of passing any candidate that is worse than the best by more than the tolerance
 
 Marks = Sequence[bool]  # whether a candidate was right, row by row
@@ -18,11 +19,15 @@ class Comparison(NamedTuple):
 
 
 def interval(right: int, rows: int) -> tuple[float, float]:
-    """Wilson's 95% interval for an accuracy. Unlike the usual one, it holds near 0 and 1 too."""
-    centre = right + _Z_95**2 / 2
-    margin = _Z_95 * math.sqrt(right * (rows - right) / rows + _Z_95**2 / 4)
-    scale = rows + _Z_95**2
-    return max(0.0, round((centre - margin) / scale, 6)), min(1.0, round((centre + margin) / scale, 6))
+    """The 95% interval for an accuracy: Wilson's, as Brown, Cai and DasGupta mended it near 0 and 1."""
+    return round(_lower_bound(right, rows), 6), round(1 - _lower_bound(rows - right, rows), 6)
+
+
+def _lower_bound(count: int, rows: int) -> float:
+    if count < len(_POISSON_BOUNDS):
+        return _POISSON_BOUNDS[count] / rows
+    margin = _Z_95 * math.sqrt(count * (rows - count) / rows + _Z_95**2 / 4)
+    return (count + _Z_95**2 / 2 - margin) / (rows + _Z_95**2)
 
 
 def compare(marks: Marks, rivals: Sequence[Marks], tolerance: float) -> Comparison:

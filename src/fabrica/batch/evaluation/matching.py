@@ -10,11 +10,12 @@ from typing import Any
 from fabrica.batch.tables.cells import as_text
 from fabrica.batch.tables.number_format import FormattedNumber
 
-_FINAL_PUNCTUATION = ".,;:!?…。、，；：！？؟।"  # not `+`, `-` or `#`, which tell `A-` from `A` and `C#` from `C`
+_FINAL_PUNCTUATION = ".,;:!?…。、؟।"  # not `+`, `-` or `#`, which tell `A-` from `A` and `C#` from `C`
 _NUMBER = re.compile(
     r"(?P<sign>[+\-−]?)(?P<currency>[$€£¥]?)"
     r"(?P<digits>(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?P<exponent>e[+-]?\d{1,3})? ?(?P<percent>%?)"
 )
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # NFKC would also make 10² equal 102
 _BOOLEANS = {True: ("true", "yes", "1"), False: ("false", "no", "0")}
 
 
@@ -52,7 +53,8 @@ def _items(expected: object) -> list[object]:
 
 
 def _plain(value: object) -> str:
-    text = unicodedata.normalize("NFC", as_text(value).casefold()).strip()
+    text = unicodedata.normalize("NFC", as_text(value).translate(_NARROW).casefold())
+    text = " ".join(text.split())
     return text.rstrip(_FINAL_PUNCTUATION).rstrip() or text
 
 

@@ -14,11 +14,18 @@ def side_by_side(names: Sequence[str], graded: Sequence[Graded]) -> tuple[list[s
         header += [name, f"{name} right", f"{name} note"]
     rows = []
     for case, grades in sorted(graded, key=_interest):
-        row: list[object] = [case.id, case.row.prompt, case.expected]
+        row: list[object] = [case.id, case.row.prompt, _cell(case.expected)]
         for grade in grades:
-            row += [grade.answer["output"], grade.is_right, grade.answer["error"] or grade.reason]
+            row += [_cell(grade.answer["output"]), grade.is_right, grade.answer["error"] or grade.reason]
         rows.append(row)
     return header, rows
+
+
+def _cell(value: object) -> object:
+    """An object with one field is shown as that field's value."""
+    if isinstance(value, dict) and len(value) == 1:
+        return next(iter(value.values()))
+    return value
 
 
 def _interest(graded: Graded) -> tuple[bool, bool, bool, int]:

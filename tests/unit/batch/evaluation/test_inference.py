@@ -1,46 +1,20 @@
 """The intervals and the recommendation, against accuracies that are known."""
 
 import random
-from types import SimpleNamespace
 
 import pytest
 
 from fabrica.batch.evaluation.inference import _gap, compare, interval
-from fabrica.batch.evaluation.report import recommend
+from tests.support.evaluations import marks_of, recommended
 
 SIMULATIONS = 1000
 
 
-def marks_of(rng, accuracies, rows, shared):
-    """On a `shared` part of the rows, one difficulty holds for every candidate, as on real rows."""
-    marks = [[] for _ in accuracies]
-    for _ in range(rows):
-        difficulty = rng.random() if rng.random() < shared else None
-        for own, accuracy in zip(marks, accuracies, strict=True):
-            own.append((rng.random() if difficulty is None else difficulty) < accuracy)
-    return marks
-
-
-def recommended(marks):
-    """The place of the recommended candidate. Each is cheaper than the one before it."""
-    reports = [
-        SimpleNamespace(
-            name=place,
-            score=sum(own) / len(own),
-            credits_per_1000=-place,
-            latency=0,
-            **compare(own, marks[:place] + marks[place + 1 :], 0.02)._asdict(),
-        )
-        for place, own in enumerate(marks)
-    ]
-    return recommend(reports, 0)[0]
-
-
-@pytest.mark.parametrize(("accuracy", "rows"), [(0.5, 30), (0.8, 100), (0.9, 200), (0.98, 200)])
+@pytest.mark.parametrize(("accuracy", "rows"), [(0.5, 30), (0.8, 100), (0.9, 200), (0.98, 200), (0.99, 50)])
 def test_the_interval_covers_the_truth_95_times_in_100(accuracy, rows):
     rng = random.Random(1)
     intervals = [interval(sum(rng.random() < accuracy for _ in range(rows)), rows) for _ in range(SIMULATIONS)]
-    assert 920 <= sum(low <= accuracy <= high for low, high in intervals) <= 975
+    assert 920 <= sum(low <= accuracy <= high for low, high in intervals) <= 990
 
 
 @pytest.mark.parametrize(
