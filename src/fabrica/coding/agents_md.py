@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from fabrica.system import paths
 from fabrica.system.exclusions import settings_for
 from fabrica.system.files import encoding_of
+from fabrica.system.masking import Masker
 from fabrica.system.secrets import SecretFiles, mask_secrets
 from fabrica.system.settings import Settings
 
@@ -69,6 +70,7 @@ def disk_reader(root: Path, settings: Settings | None = None) -> Reader:
     """Reads the project at `root`. A link may lead only to another file of it that a model is allowed to read."""
     root = Path(os.path.realpath(root))
     withheld = SecretFiles(root, settings_for(root, settings))
+    masker = Masker(withheld)
 
     def read(path: str) -> bytes | None:
         real = Path(os.path.realpath(root / path))
@@ -77,7 +79,8 @@ def disk_reader(root: Path, settings: Settings | None = None) -> Reader:
         if not real.is_relative_to(root) or ".git" in real.relative_to(root).parts or real in withheld:
             _log.warning("%s is left out: it links to a file that is outside the project, or withheld.", path)
             return None
-        return _read(real)
+        data = _read(real)
+        return data and masker.mask_values(_text(data), path)[0].encode()
 
     return read
 

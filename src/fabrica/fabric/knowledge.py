@@ -14,7 +14,8 @@ from fabrica.fabric.documents import shown
 from fabrica.fabric.errors import ManifestError
 from fabrica.system.exclusions import settings_for
 from fabrica.system.files import decode_text, read_bytes
-from fabrica.system.secrets import SecretFiles, mask_secrets
+from fabrica.system.masking import Masker
+from fabrica.system.secrets import SecretFiles
 from fabrica.system.settings import Settings
 
 SUFFIXES = (".md", ".txt", ".py", ".ts", ".tsx")
@@ -28,28 +29,30 @@ _MAX_WORDS = 24
 
 def read_knowledge(paths: Sequence[Path], config_dir: Path | None, settings: Settings) -> dict[str, str]:
     """Each file's name and text, after the secret filter."""
-    files: dict[Path, tuple[str, Path]] = {}
+    files: dict[Path, tuple[str, Path, Masker]] = {}
     size = 0
     for top in map(Path.absolute, paths):
         if not top.exists():
             raise ManifestError(f"The knowledge folder {top} does not exist.")
         boundary = config_dir or (top if top.is_dir() else top.parent)
         secret_files = SecretFiles(boundary, settings_for(boundary, settings))
+        masker = Masker(secret_files)
         if next(_files(top, boundary), None) is None:  # as with a folder of PDFs or spreadsheets
             message = f"The knowledge folder {shown(top)} adds nothing. Only these are read: {', '.join(SUFFIXES)}."
             logging.getLogger("fabrica").warning("%s", message)
         for path, real in _files(top, boundary):
             if real in files or path in secret_files or real in secret_files:
                 continue
-            files[real] = os.path.relpath(path, config_dir or top.parent), path
+            files[real] = os.path.relpath(path, config_dir or top.parent), path, masker
             size += real.stat().st_size
             if size > MAX_BYTES or len(files) > MAX_FILES:
                 limits = f"{MAX_FILES:,} files or {MAX_BYTES >> 20} MiB"
                 raise ManifestError(f"The knowledge in {shown(top)} is over the limit of {limits}. Keep less there.")
     texts = {}
-    for real, (name, path) in files.items():
+    for real, (name, path, masker) in files.items():
         try:
-            texts[name] = mask_secrets(decode_text(read_bytes(real, max_bytes=MAX_BYTES), shown(path)))[0].strip()
+            text = decode_text(read_bytes(real, max_bytes=MAX_BYTES), shown(path))
+            texts[name] = masker.mask(real, text)[0].strip()
         except InputError as error:
             logging.getLogger("fabrica").warning("Left out of the knowledge: %s", error)
     return texts

@@ -10,7 +10,8 @@ from fabrica.git.changes import Change
 from fabrica.git.patch_reader import PatchReader
 from fabrica.git.repository import MAX_DIFFED_BYTES, Repository
 from fabrica.git.selection import Selection
-from fabrica.system.secrets import SecretFiles, mask_secrets
+from fabrica.system.masking import Masker
+from fabrica.system.secrets import SecretFiles
 from fabrica.system.settings import Settings
 
 # Plumbing commands ignore the settings that restyle a diff; these options settle the rest.
@@ -70,13 +71,16 @@ class Diffs:
         if on_disk:
             changes, closed = self._filtered(changes)
             closed |= self._moved_secrets(changes)
+        masker = Masker(self.secret_files)
         for change in changes:
             if change.path in closed or self._is_secret(change):
                 change.withheld = True
                 change.hunks = ""
                 change.clipped = False
-            elif change.hunks and not all(map(self.secret_files.is_unmasked, (change.path, change.old_path))):
-                change.hunks, change.masked = mask_secrets(change.hunks)
+            elif change.hunks:
+                # A renamed file is left unmasked only if both of its names are.
+                path = change.old_path if self.secret_files.is_unmasked(change.path) else change.path
+                change.hunks, change.masked = masker.mask(path, change.hunks)
         return changes
 
     def _filtered(self, changes: list[Change]) -> tuple[list[Change], set[str]]:

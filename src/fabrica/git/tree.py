@@ -9,7 +9,8 @@ from fabrica.git.changes import LINK, SUBMODULE, decoded, is_binary
 from fabrica.git.repository import MAX_DIFFED_BYTES, GitError, Repository
 from fabrica.git.selection import Selection
 from fabrica.system.files import encoding_of
-from fabrica.system.secrets import SecretFiles, mask_secrets
+from fabrica.system.masking import Masker
+from fabrica.system.secrets import SecretFiles
 
 _ON_DISK = ("", "")  # no mode and no object
 _MAX_LINKS = 8  # in a row
@@ -25,6 +26,7 @@ class Tree:
         self._repository = repository.at_root()
         self._selection = selection
         self._secret_files = secret_files
+        self._masker = Masker(secret_files)
         self._withheld = withheld  # such as a file that was renamed from a secret one
         self._cache: dict[str, list[str]] = {}
 
@@ -44,8 +46,7 @@ class Tree:
         if is_binary(data):
             raise GitError(f"{path} is binary.", code="unreadable_file")
         text = decoded(data).removeprefix("\ufeff").replace("\r\n", "\n")
-        if not self._secret_files.is_unmasked(path):
-            text, _ = mask_secrets(text)
+        text, _ = self._masker.mask(path, text)
         lines = text.removesuffix("\n").split("\n") if text else []
         if len(self._cache) >= _CACHED_FILES:
             self._cache.clear()

@@ -146,7 +146,7 @@ def _guidelines(changes: Sequence[Change], before: Tree | None) -> list[agents_m
 
     def read(path: str) -> bytes | None:
         try:
-            return before.read(before.follow(path)) if before else None
+            return "\n".join(before.lines(before.follow(path))).encode() if before else None
         except GitError as error:
             if error.code != "unreadable_file":
                 raise

@@ -20,6 +20,7 @@ from fabrica.skills.loading import (
 )
 from fabrica.skills.skill import Skill, SkillError
 from fabrica.system.exclusions import settings_for
+from fabrica.system.masking import Masker
 from fabrica.system.secrets import SecretFiles, mask_secrets
 from fabrica.system.settings import Settings
 
@@ -124,7 +125,7 @@ def load_context(
             )
             for skill_id, path in resource_ids
         ]
-    blocks = [_skill_block(skill, on_demand) for skill in skills]
+    blocks = [_skill_block(skill, on_demand, settings) for skill in skills]
     _at_most(_size(blocks), bounds.max_total_chars, "characters of skills")
     _at_most(_size(resources), resource_bounds.max_total_chars, "characters of resources")
     _at_most(_size(blocks + resources), MAX_TOTAL_CHARS, "characters of skills and resources")
@@ -146,18 +147,26 @@ def resource_for_model(
         )
     read = read_document if scripts else read_resource
     text = read(source, name, label, max_chars)
-    return text if secret_files.is_unmasked(os.path.realpath(source / name)) else masked(text, label)
+    return text if secret_files.is_unmasked(os.path.realpath(source / name)) else masked(text, label, secret_files)
 
 
-def masked(text: str, label: str) -> str:
+def masked(text: str, label: str, secret_files: SecretFiles | None = None) -> str:
+    """With `secret_files`, the values of those files are masked too."""
+    text, values = Masker(secret_files).mask_values(text, label) if secret_files else (text, 0)
     text, count = mask_secrets(text)
+    count += values
     if count:
         logging.getLogger("fabrica").warning("Masked %d likely secret%s in `%s`.", count, "s" * (count > 1), label)
     return text
 
 
-def _skill_block(skill: Skill, on_demand: bool) -> Block:
-    text = masked(skill.description if on_demand else skill.text, skill.skill_id)
+def body_for_model(skill: Skill, text: str, settings: Settings | None) -> str:
+    secret_files = SecretFiles(skill.folder, settings_for(skill.folder, settings)) if skill.folder else None
+    return masked(text, skill.skill_id, secret_files)
+
+
+def _skill_block(skill: Skill, on_demand: bool, settings: Settings | None) -> Block:
+    text = masked(skill.description, skill.skill_id) if on_demand else body_for_model(skill, skill.text, settings)
     return Block(f"Skill{' (not loaded)' * on_demand}: {skill.skill_id}", text, {"skill_id": skill.skill_id})
 
 

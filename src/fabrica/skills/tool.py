@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, WithJsonSchema
 
 from fabrica.core.errors import FabricaError, ToolError
 from fabrica.core.tools import RegisteredTool
-from fabrica.skills.context import SkillContextAugmentationOptions, masked, resource_for_model
+from fabrica.skills.context import SkillContextAugmentationOptions, body_for_model, resource_for_model
 from fabrica.skills.files import file_id, is_script, list_files
 from fabrica.skills.loading import read_skill
 from fabrica.skills.skill import SKILL_FILE, Skill
@@ -48,7 +48,7 @@ def loading_tool(
             name for name in list_files(skill.folder) if "/." not in f"/{name}" and (scripts or not is_script(name))
         ]
         listing = ["\nFiles of this skill, which you can load by `path`:", *files] if files else []
-        return "\n".join([masked(whole.body or whole.text, skill.skill_id), *listing])
+        return "\n".join([body_for_model(skill, whole.body or whole.text, settings), *listing])
 
     def load_skill(skill_id: skill_ids, path: str | None = None, offset: NonNegativeInt | None = None) -> str:
         """Read a skill's instructions, or one of its text files.

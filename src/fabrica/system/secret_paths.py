@@ -37,8 +37,13 @@ _logins_in_use: set[Path] = set()
 def is_secret_file(path: str) -> bool:
     """By its name alone."""
     if _SECRET_FILE.fullmatch(path.rpartition("/")[2]) or _SECRET_PLACE.search(f"/{path}"):
-        return not _NOT_SECRET.search(path)
+        return not is_template(path)
     return False
+
+
+def is_template(path: str) -> bool:
+    """Whether the name says that the file is for sharing, as `.env.example` does."""
+    return bool(_NOT_SECRET.search(path))
 
 
 def note_login_file(path: Path) -> None:

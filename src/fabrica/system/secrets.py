@@ -111,14 +111,16 @@ class SecretFiles:
     """
 
     def __init__(self, root: Path, settings: Settings, folder: Path | None = None) -> None:
+        self.root = Path(os.path.realpath(root))
+        self.patterns = settings.exclude, settings.unmasked
+        self.logins = login_paths(settings)
         self._root = os.path.join(root, "")
-        self._real_root = os.path.join(os.path.realpath(root), "")
+        self._real_root = os.path.join(self.root, "")
         starts = {root, *project_folders(), *project_folders(folder or root)}
         self._excluded = PathPatterns(settings.exclude, starts)
         self._unmasked = PathPatterns(settings.unmasked, starts)
-        logins = login_paths(settings)
-        self._logins = tuple(f"{path}/".casefold() for path in logins)
-        self._hard_linked = [path for path in logins if os.path.isfile(path) and path.stat().st_nlink > 1]
+        self._logins = tuple(f"{path}/".casefold() for path in self.logins)
+        self._hard_linked = [path for path in self.logins if os.path.isfile(path) and path.stat().st_nlink > 1]
 
     def __contains__(self, path: str | Path) -> bool:
         name = os.fspath(path).removeprefix(self._root)
@@ -170,7 +172,7 @@ def mask_lines(text: str) -> tuple[str, int]:
 
 def looks_random(value: str) -> bool:
     """Whether this could be a generated secret, rather than words or a placeholder."""
-    return bool(re.search(r"\d", value)) and not _is_placeholder(value) and not _WORDS.fullmatch(value)
+    return bool(re.search(r"\d", value)) and not is_placeholder(value) and not _WORDS.fullmatch(value)
 
 
 @dataclass(frozen=True)
@@ -210,7 +212,7 @@ def _rules() -> list[_Rule]:
         return rule(pattern, lambda _: True, prefix.lower())
 
     def any_value(match: re.Match[str]) -> bool:
-        return not _is_placeholder(match[1])
+        return not is_placeholder(match[1])
 
     def random_value(match: re.Match[str]) -> bool:
         return looks_random(match[1])
@@ -232,13 +234,13 @@ def _rules() -> list[_Rule]:
     ]
 
 
-def _is_placeholder(value: str) -> bool:
+def is_placeholder(value: str) -> bool:
     return bool(_PLACEHOLDER.search(value) or _STOCK_PASSWORD.fullmatch(value))
 
 
 def _is_url_password(match: re.Match[str]) -> bool:
     """One that repeats the user's name, as in `postgres://app:app@db`, is no secret."""
-    return not _is_placeholder(match[1]) and match[0] != f"://{match[1]}:{match[1]}@"
+    return not is_placeholder(match[1]) and match[0] != f"://{match[1]}:{match[1]}@"
 
 
 def _is_base64(match: re.Match[str]) -> bool:
@@ -249,7 +251,7 @@ def _is_assigned_secret(match: re.Match[str]) -> bool:
     """A literal, not a name: `token = next_token` is code, and `TOKEN=f3a9c0d1e2` is not."""
     value, before = match[1], match.string[match.start() : match.start(1)]
     if before[-1] in "\"'`" and before.lower().startswith("pass") and "," not in before:
-        return not _is_placeholder(value) and not _WORDS.fullmatch(value)
+        return not is_placeholder(value) and not _WORDS.fullmatch(value)
     name = _OWNERS.sub("", value)
     is_code = before.endswith(("= ", "> ")) and len(name) < 20 and name.isidentifier()
     is_number = value.replace(".", "").replace("_", "").isdigit()

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from fabrica.core.errors import ToolError
 from fabrica.system import paths
+from fabrica.system.masking import Masker
 from fabrica.system.secret_paths import private_paths
-from fabrica.system.secrets import SecretFiles, mask_secrets
+from fabrica.system.secrets import SecretFiles
 from fabrica.system.settings import PROJECT_FILE, Settings
 from fabrica.tools.files.hooks import HOOK_NAMES, hook_paths
 from fabrica.tools.files.spelling import as_stored, closest, names_in
@@ -83,6 +84,7 @@ class Folder:
         private = [*private_paths(settings), os.path.realpath(paths.cache_dir()), git_folder_behind(self.root / GIT)]
         self._private = tuple(f"{path}/".casefold() for path in private if path)
         self.secret_files = SecretFiles(self.root, settings)
+        self.masker = Masker(self.secret_files)
 
     def name_of(self, path: str | Path) -> str:
         """What the model calls a path in this folder: relative in the workspace's root, else absolute."""
@@ -118,7 +120,7 @@ class Folder:
 
     def masked(self, relative: Path, text: str) -> tuple[str, int]:
         """A file's text as a model sees it, and the number of secrets in it."""
-        return (text, 0) if self.secret_files.is_unmasked(relative) else mask_secrets(text)
+        return self.masker.mask(relative, text)
 
     def read(self, relative: Path) -> tuple[bytes, int]:
         """The content and mode of a resolved path."""

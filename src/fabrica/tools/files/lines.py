@@ -1,9 +1,12 @@
 """A file's lines as a model sees them. Masking is slow, so it is done only to the lines that are wanted."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
 
 from fabrica.system.files import encoding_of
 from fabrica.system.secrets import mask_lines, mask_private_keys
+from fabrica.tools.files.confinement import Folder
 from fabrica.tools.files.document import with_newlines
 
 _STRIDE = 2**16
@@ -13,6 +16,12 @@ class Lines:
     def __init__(self, text: str, *, is_unmasked: bool) -> None:
         self._is_unmasked = is_unmasked
         self._text = text if is_unmasked else mask_private_keys(text)[0]
+
+    @classmethod
+    def of_file(cls, folder: Folder, path: str | Path, text: str) -> Self:
+        if folder.secret_files.is_unmasked(path):
+            return cls(text, is_unmasked=True)
+        return cls(folder.masker.mask_values(text, path)[0], is_unmasked=False)
 
     def __len__(self) -> int:
         return self._text.count("\n") + (self._text[-1:] not in ("", "\n"))

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from fabrica.core.documents import is_pdf
 from fabrica.core.errors import InputError, ToolError
+from fabrica.core.threads import in_thread
 from fabrica.core.tools import ToolOutput
 from fabrica.system.process import child_environment, run_process_async
 from fabrica.tools.files.confinement import Workspace
@@ -47,6 +48,9 @@ class ReadTools:
         with workspace.explained("read", path):
             folder, relative = workspace.resolve(path)
             data, _ = folder.read(relative)
+        may_be_attached = is_pdf(data) or _IMAGE_NAME.fullmatch(relative.suffix)
+        if may_be_attached and folder.masker.would_leak(relative, data):
+            raise ToolError(f"{path} is withheld: it holds what a secret or excluded file does.", code="denied")
         if is_pdf(data):
             return _as_pdf(data, relative.name)
         if _IMAGE_NAME.fullmatch(relative.suffix) and (image := _as_image(data, path)):
@@ -54,7 +58,7 @@ class ReadTools:
         text = text_of(data)
         if text is None:
             raise ToolError(f"{path} is binary ({len(data):,} bytes), not text.")
-        lines = Lines(text, is_unmasked=folder.secret_files.is_unmasked(relative))
+        lines = Lines.of_file(folder, relative, text)
         return _numbered(lines, path, start_line, max_lines)
 
     def list_files(
@@ -87,6 +91,8 @@ class ReadTools:
             glob: Only files that match, such as `*.py`, `*.{ts,tsx}`, `src/**/test_*` or `!*.lock`.
         """
         workspace = self.workspace()
+        for folder in workspace.folders:
+            await in_thread(folder.masker.read_history)  # here it is remembered from one search to the next
         roots = [str(folder.root) for folder in workspace.folders]
         query = {"pattern": pattern, "path": path, "glob": glob, "ignore_case": ignore_case, "seconds": SEARCH_SECONDS}
         # The same packages as ours, but never a module that lies in the workspace under the name of one.

@@ -62,8 +62,7 @@ def _matches(workspace: Workspace, walk: Walk, glob: str | None, regex: re.Patte
         text = text_of(data) or ""
         if wanted and not wanted.search(text):
             continue
-        is_unmasked = walk.folder.secret_files.is_unmasked(os.path.realpath(walk.folder.root / name))
-        lines = Lines(text, is_unmasked=is_unmasked)
+        lines = Lines.of_file(walk.folder, os.path.realpath(walk.folder.root / name), text)
         for number, line in lines.holding(choices[0] if choices else (), ignore_case=ignore_case):
             if quick.search(line) and (match := regex.search(line)):
                 yield f"{walk.folder.name_of(name)}:{number}:{shortened(line, _MAX_MATCH_CHARS, match.start())}"

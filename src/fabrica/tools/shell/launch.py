@@ -12,10 +12,9 @@ from fabrica.system.process import ProcessResult, child_environment, run_process
 from fabrica.system.sandbox.caps import Caps
 from fabrica.system.sandbox.runners import runner
 from fabrica.tools.files.confinement import Workspace
-from fabrica.tools.shell.output import CommandOutput, OutputFolder
+from fabrica.tools.shell.output import CommandOutput, OutputFolder, masker_for
 from fabrica.tools.shell.running import Command, Commands
 from fabrica.tools.shell.sandbox import PLAIN_OUTPUT, Survey, sandbox_for
-from fabrica.tools.shell.withheld import withheld_values
 
 _MIN_TASKS = 2**14
 _OUTPUT_IN_SANDBOX = "/tmp/fabrica-output"
@@ -58,7 +57,7 @@ class Launch:
         kept = Path(enclosure.storage("output", ""))
         is_aliased = bool(not settings.no_sandbox and runner().has_namespaces and not runner().problem())
         folder = OutputFolder(kept, _OUTPUT_IN_SANDBOX if is_aliased else str(kept))
-        output = CommandOutput(withheld_values(self.workspace, survey, self.line), folder)
+        output = CommandOutput(masker_for(self.workspace, survey), folder)
         caps = Caps(settings.command_memory_mb, settings.command_processes)
         if not self.is_confined:
             env = child_environment(**PLAIN_OUTPUT, GIT_TERMINAL_PROMPT="0", **{_LINE_VARIABLE: self.line})

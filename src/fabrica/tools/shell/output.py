@@ -10,12 +10,12 @@ from pathlib import Path
 
 from fabrica.core.text import printable
 from fabrica.system.exclusions import settings_for
+from fabrica.system.masking import Masker
 from fabrica.system.secrets import mask_secrets
 from fabrica.system.settings import Settings
 from fabrica.tools.files.confinement import Workspace
 from fabrica.tools.files.document import with_newlines
 from fabrica.tools.shell.sandbox import Survey
-from fabrica.tools.shell.withheld import WithheldValues, withheld_values
 
 _SHOWN_CHARS = 15_000  # of the output's start, and as many of its end
 _KEPT_BYTES = 2**21  # of each end too; it is masked before anything more is cut
@@ -48,8 +48,8 @@ class OutputFolder:
 class CommandOutput:
     """The start and the end of a stream of any length. One thread fills it while another reads it."""
 
-    def __init__(self, withheld: WithheldValues, folder: OutputFolder | None = None) -> None:
-        self._withheld = withheld
+    def __init__(self, masker: Masker, folder: OutputFolder | None = None) -> None:
+        self._masker = masker
         self._folder = folder
         self._kept = bytearray()
         self._size = 0
@@ -116,10 +116,16 @@ class CommandOutput:
 
     def _masked(self, data: bytes | bytearray) -> str:
         text = printable(with_newlines(data.decode(errors="replace"), "\n"))
-        return self._withheld.mask(mask_secrets(text)[0])
+        return self._masker.mask_values(mask_secrets(text)[0])[0]
+
+
+def masker_for(workspace: Workspace, survey: Survey) -> Masker:
+    """Knows the withheld values of every folder and repository that a command can reach."""
+    repositories = [repository.top for repository in survey.repositories]
+    return Masker(workspace.main.secret_files, survey.withheld, repositories).read_now()
 
 
 def masked_output(root: Path, settings: Settings, command: str) -> CommandOutput:
     """For a command that the user runs in the workspace `root`, and whose output a model will read."""
     workspace = Workspace(str(root), settings_for(root, settings))
-    return CommandOutput(withheld_values(workspace, Survey.of(workspace), command))
+    return CommandOutput(masker_for(workspace, Survey.of(workspace)))
