@@ -164,7 +164,7 @@ def _withheld_blobs(top: Path, secret_files: SecretFiles) -> dict[str, bool]:
     """Whether each has a secret's name. Git is asked by path: it lists an object that has two names under only one."""
     listing = _git(top, "ls-tree", "-r", "-z", "HEAD")
     if not _git_path(top, "info/sparse-checkout").exists():  # reading a sparse index can write objects
-        listing += _git(top, "ls-files", "--stage", "-z")
+        listing += _git(top, "ls-files", "--stage", "-z", with_index=True)
     named = _LISTED_BLOB.findall(os.fsdecode(listing))
     commits = _git(top, "rev-list", "--all", f"--max-count={_MAX_COMMITS}")
     changes = _git(top, "diff-tree", "--stdin", "--root", "-r", "-z", "--no-renames", stdin=commits)
@@ -210,13 +210,15 @@ def _git_path(top: Path, name: str) -> Path:
     return top / (os.fsdecode(_git(top, "rev-parse", "--git-path", name)).removesuffix("\n") or f".git/{name}")
 
 
-def _git(top: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+def _git(top: Path, *arguments: str, stdin: bytes = b"", with_index: bool = False) -> bytes:
     """A plumbing command's output, as far as it got.
 
     A model's command may have configured this repository, so whatever would let Git start a program is switched off.
     """
     command = ["git", "-c", "core.fsmonitor=", "-C", str(top), *arguments]
     env = {"PATH": search_path(), "GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
+    if not with_index:
+        env["GIT_INDEX_FILE"] = "/nonexistent"
     with suppress(OSError):
         return run_process(command, env=env, stdin=stdin, timeout=_GIT_SECONDS, max_output=2**28).stdout
     return b""
