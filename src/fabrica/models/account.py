@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -29,6 +30,7 @@ class Account(ABC):
     base_url: str
     timeout = 30.0  # seconds of silence that `get` allows
     takes_zstd = False  # whether request bodies may be compressed
+    max_plain_bytes = math.inf  # a larger body is refused unless it is compressed
     socket_takes_stream = False  # whether a WebSocket frame keeps the body's `stream`
 
     @abstractmethod

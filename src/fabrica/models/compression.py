@@ -20,16 +20,19 @@ _accepted: dict[str, bool] = {}  # by URL: what this process has found out
 class Compression:
     """Whether the attempts of one request are compressed."""
 
-    def __init__(self, url: str, *, offered: bool) -> None:
+    def __init__(self, url: str, *, offered: bool, needed_from: float) -> None:
         self._url = url
         self._offered = offered
+        self._needed_from = needed_from  # bytes
+        self._is_needed = False
         self._fell_back = False
         self._crashes = 0
         self.in_use = False  # by the latest attempt
 
     async def apply(self, body: bytes) -> bytes:
         allowed = self._offered and not self._fell_back and _accepted.get(self._url, True)
-        self.in_use = allowed and len(body) >= _LEAST_BYTES
+        self._is_needed = len(body) >= self._needed_from
+        self.in_use = self._is_needed or (allowed and len(body) >= _LEAST_BYTES)
         if not self.in_use:
             return body
         return await in_thread(compress, body) if len(body) >= _OFF_LOOP_BYTES else compress(body)
@@ -40,7 +43,7 @@ class Compression:
 
     def fall_back(self, status: int | None, error: ModelError) -> bool:
         """Go on with plain bodies if compression may have caused `error`. Few servers say so with a 415."""
-        if self.in_use and (status == 415 or self._is_suspect(status, error)):
+        if self.in_use and not self._is_needed and (status == 415 or self._is_suspect(status, error)):
             self.in_use = False
             self._fell_back = True
             return True

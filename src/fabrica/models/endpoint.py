@@ -1,13 +1,13 @@
 """Any OpenAI-compatible endpoint: a base URL and perhaps an API key."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
 from urllib.parse import urlsplit
 
 from fabrica.core.errors import AuthenticationError, FabricaError, ModelError
-from fabrica.core.ports import ModelSettings
+from fabrica.core.ports import ModelEvent, ModelRequest, ModelSettings
 from fabrica.core.text import printable
 from fabrica.models.account import Account
 from fabrica.models.catalog import ModelInfo, tables
@@ -15,9 +15,12 @@ from fabrica.models.dialects.base import Dialect
 from fabrica.models.dialects.chat import ChatDialect
 from fabrica.models.dialects.responses import ResponsesDialect
 from fabrica.models.failures import with_advice
+from fabrica.models.late_schema import stream_with_late_schema
 from fabrica.models.remote import RemoteModel
 from fabrica.system.routes import parse_url
 from fabrica.system.settings import Settings, load_settings
+
+_OLLAMA_PORT = 11434
 
 
 class EndpointAccount(Account):
@@ -85,6 +88,21 @@ class EndpointModel(RemoteModel):
             self._prepared = True
         super().prepare()
 
+    def stream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        """Answer one request. The last event is the `ModelResponse`; a failure raises `ModelError`."""
+        may_call = request.tools and request.tool_choice != "none"
+        if may_call and request.output_schema is not None and self._schema_may_block_tools:
+            return stream_with_late_schema(super().stream, request)
+        return super().stream(request)
+
+    @property
+    def _is_openai(self) -> bool:
+        return f".{urlsplit(self.base_url).hostname}".endswith(".api.openai.com")
+
+    @property
+    def _schema_may_block_tools(self) -> bool:
+        return not self._is_openai
+
     async def available_models(self) -> list[str]:
         """The names of the server's models, in alphabetical order."""
         self.prepare()
@@ -121,8 +139,12 @@ class ResponsesModel(EndpointModel):
     def prepare(self) -> None:
         """Choose the form of the instructions, which depends on whether the server is OpenAI's own."""
         super().prepare()
-        host = urlsplit(self.base_url).hostname
-        self.dialect.instructions_in_input = f".{host}".endswith(".api.openai.com")
+        self.dialect.instructions_in_input = self._is_openai
+
+    @property
+    def _schema_may_block_tools(self) -> bool:
+        address = parse_url(self.base_url)
+        return address.port == _OLLAMA_PORT or "ollama" in address.host
 
 
 class ChatModel(EndpointModel):

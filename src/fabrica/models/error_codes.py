@@ -22,6 +22,9 @@ _BAD_CONTENT = Meaning(
 )
 _NO_MODEL = Meaning("model_unavailable")
 _NOT_SIGNED_IN = Meaning("authentication_failed", kind=AuthenticationError)
+_OTHER_REGION = Meaning(
+    "region_refused", "The workspace is bound to another region. Ask its administrator.", kind=AuthenticationError
+)
 _OUR_MISTAKE = Meaning("configuration_error", "Please report this, with the output of `fabrica doctor --live`.")
 _RATE_LIMITED = Meaning("rate_limited", retryable=True)
 _SERVER_ERROR = Meaning("server_error", retryable=True)
@@ -31,6 +34,7 @@ _SERVER_ERROR = Meaning("server_error", retryable=True)
 _KNOWN = {
     "context_length_exceeded": _TOO_LONG,
     "exceed_context_size_error": _TOO_LONG,
+    "model_context_window_exceeded": _TOO_LONG,
     "insufficient_quota": _NO_CREDIT,
     "credit_balance_exhausted": _NO_CREDIT,
     "organization_spend_limit_exceeded": _NO_CREDIT,
@@ -45,11 +49,20 @@ _KNOWN = {
     "bio_policy": _REFUSED,
     "misalignment_policy_violation": _REFUSED,
     "content_policy_violation": _REFUSED,
+    "image_content_policy_violation": _REFUSED,
     "invalid_image": _BAD_CONTENT,
     "invalid_image_format": _BAD_CONTENT,
     "invalid_image_url": _BAD_CONTENT,
     "image_parse_error": _BAD_CONTENT,
     "image_too_large": _BAD_CONTENT,
+    "image_too_small": _BAD_CONTENT,
+    "image_file_too_large": _BAD_CONTENT,
+    "image_file_not_found": _BAD_CONTENT,
+    "invalid_base64_image": _BAD_CONTENT,
+    "invalid_image_mode": _BAD_CONTENT,
+    "unsupported_image_media_type": _BAD_CONTENT,
+    "empty_image_file": _BAD_CONTENT,
+    "failed_to_download_image": _BAD_CONTENT,
     "invalid_file": _BAD_CONTENT,
     "invalid_audio": _BAD_CONTENT,
     "audio_too_large": _BAD_CONTENT,
@@ -59,6 +72,7 @@ _KNOWN = {
     "flex_unavailable": Meaning("request_rejected", "Try again later, or without the flex service tier."),
     "invalid_encrypted_content": Meaning("invalid_encrypted_content"),
     "model_not_found": _NO_MODEL,
+    "data_residency_mismatch": _OTHER_REGION,
     "rate_limit_exceeded": _RATE_LIMITED,
     "slow_down": _RATE_LIMITED,
     "server_error": _SERVER_ERROR,
@@ -84,18 +98,37 @@ _KNOWN = {
     "subscription_sharing_user_unavailable": _SERVER_ERROR,
 }
 
+# What a 429 of the Codex backend names in a header, or as its code, when no reset will lift the limit.
+WORKSPACE_LIMITS = {
+    "workspace_owner_credits_depleted": "Your workspace has no credits left. Add some to go on.",
+    "workspace_member_credits_depleted": "Your workspace has no credits left. Ask its owner to add some.",
+    "workspace_owner_usage_limit_reached": "Your workspace's spending limit is reached. Raise it to go on.",
+    "workspace_member_usage_limit_reached": "Your spending limit is reached. Ask the workspace's owner for more.",
+}
+
+_REFUSING_STATUSES = (None, 400, 403, 404, 410, 422)
+
 # How servers that have no code for it word a failure.
-_SAYS_NO_MODEL = r"(?i)model is not supported|requires a newer version of codex|model\b.{0,120}\b(not found|not exist)"
+_SAYS_NO_MODEL = (
+    r"(?i)model is not supported|requires a newer version of codex"
+    r"|\b(unknown|invalid|unsupported) model\b(?! (input|output|param|re[qs]))"
+    r"|model\b.{0,120}\b(not found|not exist|decommissioned|retired)|not have access to (the |this )?model"
+)
 _SAYS_TOO_LONG = (
     r"(?i)maximum (context|model|prompt) length|exceeds the (available )?context (window|size|length)"
     r"|(prompt|input) (is )?too long|input token count.{0,40}exceeds|(greater|longer) than the.{0,20}context length"
-    r"|reduce the length of the messages"
+    r"|reduce the length of the (messages|input)|context length is only|context.(window|length|size).{0,12}exceed"
+    r"|exceed(s|ed)?.{0,30}\b(context (limit|length|window)|model (maximum|token limit)|max_model_len|input length)"
+    r"|(prompt|input) token count.{0,40}limit|too many (input )?tokens(?! per|, please wait)|context overflow"
+    r"|inputs.{0,30}max_new_tokens.{0,5}must be <=|range of input length|prompt exceeds max length"
 )
 _SAYS_NO_MEDIA = (
     r"(?i)image input|unknown part type|unsupported content\[|content part type|invalid message format|not a multimodal"
 )
 _NAMES_MEDIA = r"(?i)\b((input_)?(image|file)(s|_url|_data)?|pdfs?)\b"
 _SAYS_NOT_TAKEN = r"(?i)unsupported|not support|unknown|unrecogni[sz]ed|not (permitted|allowed|enabled)|deprecated"
+_NAMES_SCHEMA = r"response.format|json_schema"
+_SAYS_NO_SCHEMAS = r"(?i)unavailable|unsupported|not support|json_object"
 _NAMES_OPTION = (
     r"\b(temperature|top_p|max_(output_|completion_)?tokens|stop|seed|(presence|frequency)_penalty"
     r"|parallel_tool_calls|stream_options|verbosity|reasoning(_content|_details)?|custom)\b"
@@ -105,6 +138,9 @@ _NAMES_OPTION = (
 def meaning_of(names: list[str], status: int | None, said: str, parameter: str) -> Meaning:
     """Judged by the provider's code or type (`names`), then by its words, then by the HTTP status."""
     known = next((_KNOWN[name] for name in names if name in _KNOWN), None)
+    is_refusal = known.code in ("usage_not_included", "request_rejected") if known else status in _REFUSING_STATUSES
+    if parameter == "model" and is_refusal:
+        return _NO_MODEL
     if known and known is not _SERVER_ERROR:  # llama.cpp and Ollama call the next two a server error
         return known
     if status != 429 and re.search(_SAYS_NO_MEDIA, said):
@@ -116,13 +152,12 @@ def meaning_of(names: list[str], status: int | None, said: str, parameter: str) 
     if status is None and "invalid_request_error" in names:  # inside a stream, this stands for the status
         status = 400
     if status == 401 and "region" in said.lower():
-        advice = "The workspace is bound to another region. Ask its administrator."
-        return Meaning("region_refused", advice, kind=AuthenticationError)
+        return _OTHER_REGION
     if status == 403 and re.search(r"(?i)\bregion\b", said):
         return Meaning("region_refused", "Check any VPN or proxy.", kind=AuthenticationError)
     if status == 401 or (status == 400 and "API key not valid" in said):  # the latter is Gemini's
         return _NOT_SIGNED_IN
-    if status in (400, 404) and re.search(_SAYS_NO_MODEL, said):
+    if status in (400, 403, 404) and re.search(_SAYS_NO_MODEL, said):
         return _NO_MODEL
     if status == 400 and parameter in ("include", "reasoning.summary"):
         return Meaning("reasoning_unsupported")
@@ -154,6 +189,8 @@ def refused_option(said: str, parameter: str) -> str | None:
     """The optional part of a request that the provider says it does not take, if any."""
     if "of tool must be 'function'" in said:  # llama.cpp
         return "custom"
+    if re.search(_NAMES_SCHEMA, f"{said} {parameter}") and re.search(_SAYS_NO_SCHEMAS, said):
+        return "response_format"
     if not re.search(_SAYS_NOT_TAKEN, said):
         return None
     found = re.search(_NAMES_OPTION, parameter) or re.search(_NAMES_OPTION, said)

@@ -12,7 +12,7 @@ from fabrica.core.errors import ModelError, QuotaError
 from fabrica.core.messages import AssistantMessage
 from fabrica.core.ports import ModelResponse
 from fabrica.core.text import clip, printable
-from fabrica.models.error_codes import meaning_of, refused_option
+from fabrica.models.error_codes import WORKSPACE_LIMITS, meaning_of, refused_option
 
 
 class ParameterError(ModelError):
@@ -66,6 +66,10 @@ def failure(details: Any, *, status: int | None = None, headers: Mapping[str, st
         details = {"message": details}
     names = [name for key in ("code", "type") if isinstance(name := details.get(key), str)]
     headers = headers or {}
+    reached = headers.get("x-codex-rate-limit-reached-type", "") if status == 429 else ""
+    for name in (reached, *names):
+        if name in WORKSPACE_LIMITS:
+            return ModelError(WORKSPACE_LIMITS[name], code="insufficient_quota")
     if "usage_limit_reached" in names:
         return _quota_failure(details)
     if status in (None, 200) and re.fullmatch(r"[45]\d\d", str(details.get("code"))):  # it came too late for the head

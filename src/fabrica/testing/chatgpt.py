@@ -93,6 +93,7 @@ class LoopbackChatGPT(LoopbackBackend):
         refusal = self._access_refusal(request, path)
         if path != "/responses":
             return refusal or Fault.http(200, self._catalog())
+        refusal = refusal or chatgpt_rules.size_refusal(request.headers)
         refusal = refusal or chatgpt_rules.body_refusal(request.json, self.account.models)
         if refusal is None:
             return super().answer(request)

@@ -44,6 +44,13 @@ def access_refusal(grant: Grant | None, path: str, headers: Mapping[str, str]) -
     return None
 
 
+def size_refusal(headers: Mapping[str, str]) -> Fault | None:
+    """A large POST must be compressed. The status is as reported."""
+    if "content-encoding" not in headers and int(headers.get("content-length", 0)) > 2**20:
+        return Fault.http(503, {"detail": "Service unavailable"})
+    return None
+
+
 def body_refusal(body: dict[str, Any], models: Collection[str]) -> Fault | None:
     """The 400 that `body` would get, if any."""
     for name in (*_REFUSED_FIELDS, *_DISPUTED_FIELDS):

@@ -1,6 +1,7 @@
 """What particular servers add to Chat Completions, in the shapes that their docs and users' reports give."""
 
 import json
+from dataclasses import dataclass
 
 import pytest
 
@@ -110,3 +111,52 @@ async def test_a_server_that_refuses_stream_options_is_asked_without(backend):
     backend.script(then=lambda request: refusal if "stream_options" in request.json else "ok")
     agent = Agent(model=ChatModel("m", base_url=backend.openai_url))
     assert ([(await agent.run("hi")).output for _ in range(2)], len(backend.requests)) == (["ok", "ok"], 3)
+
+
+@dataclass
+class Clock:
+    time: str
+
+
+def like_ollama(answer):
+    """A reply that is held to a schema cannot be a tool call."""
+
+    def reply(request):
+        if "response_format" in request.json:
+            return Reply.json({"time": request.tool_outputs[0] if request.tool_outputs else "invented"})
+        return answer if request.tool_outputs else Reply.call("now")
+
+    return reply
+
+
+@pytest.mark.parametrize(("answer", "requests"), [('{"time": "noon"}', 2), ("It is noon.", 3), ('{"hour": 12}', 3)])
+async def test_a_schema_does_not_keep_the_model_from_its_tools(backend, answer, requests):
+    backend.script(then=like_ollama(answer))
+    agent = Agent(model=ChatModel("m", base_url=backend.openai_url), tools=[now], output_type=Clock)
+    result = await agent.run("What time is it?")
+    assert (result.output, result.usage.requests, len(backend.requests)) == (Clock("noon"), requests, requests)
+    assert '"time"' in backend.requests[0].json["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["This response_format type is unavailable now", "This model does not support response format `json_schema`"],
+)
+async def test_a_server_that_takes_no_schema_is_told_it_and_asked_for_json(backend, words):
+    def reply(request):
+        if request.json["response_format"] != {"type": "json_object"}:
+            return Fault.http(400, {"error": {"message": words, "type": "invalid_request_error"}})
+        told = request.json["messages"][0]["content"]
+        return Reply.json({"time": "noon"}) if "JSON" in told and '"time"' in told else "I cannot guess the shape."
+
+    backend.script(then=reply)
+    agent = Agent(model=ChatModel("m", base_url=backend.openai_url), output_type=Clock)
+    assert [(await agent.run("hi")).output for _ in range(2)] == [Clock("noon")] * 2
+    assert len(backend.requests) == 3
+
+
+@pytest.mark.parametrize(("tokens", "status"), [(4096, "context_length_exceeded"), (12_100, "success")])
+async def test_an_answer_to_a_prompt_that_ollama_cut_is_no_success(backend, agent, tokens, status):
+    chunk = {"system_fingerprint": "fp_ollama", "choices": [{"delta": {"content": "ok"}, "finish_reason": "stop"}]}
+    backend.script(then=Fault.http(200, f"data: {json.dumps(chunk | {'usage': {'prompt_tokens': tokens}})}\n\n"))
+    assert (await agent.run("word " * 12_000)).status == status

@@ -7,7 +7,7 @@ import pytest
 from fabrica import Agent
 from fabrica.models import CodexModel, ResponsesModel
 from fabrica.system import paths
-from fabrica.testing import Fault
+from fabrica.testing import Fault, LoopbackChatGPT
 
 LONG = "def add(a, b): return a + b\n" * 1000
 
@@ -61,7 +61,7 @@ def encodings(backend, monkeypatch):
     return lambda: [request.headers.get("content-encoding") for request in backend.requests]
 
 
-async def test_only_long_bodies_on_the_codex_route_are_compressed(backend, encodings):
+async def test_only_long_bodies_on_a_subscription_are_compressed(backend, encodings):
     backend.script(then="ok")
     prompts = ["hi", LONG, LONG * 12]  # the last is compressed off the loop
     for prompt in prompts:
@@ -103,3 +103,34 @@ async def test_a_body_of_megabytes_arrives_whole(backend):
     backend.script(lambda request: str(prompt.encode() in request.body))
     model = ResponsesModel("m", base_url=backend.openai_url, context_window=10**7)
     assert (await Agent(model=model).run(prompt)).output == "True"
+
+
+async def test_sign_in_with_chatgpt_always_gets_a_huge_body_compressed(home, monkeypatch):
+    monkeypatch.setattr("fabrica.models.compression._accepted", {})
+    with LoopbackChatGPT() as backend:
+        for name, value in backend.sign_in(home).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("FABRICA_CONTEXT_WINDOW", "9000000")
+        backend.script(Fault.http(415), then="ok")  # after which smaller bodies go plain
+        assert [(await Agent().run(prompt)).output for prompt in (LONG, "word " * 250_000)] == ["ok", "ok"]
+        assert [request.headers.get("content-encoding") for request in backend.requests] == ["zstd", None, "zstd"]
+
+
+@pytest.mark.parametrize("transport", ["http", "websocket"])
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"type": "response.created", "response": {"headers": {"OpenAI-Model": "gpt-6-luna"}}},
+        {"type": "codex.response.metadata", "headers": {"x-openai-model": "gpt-6-luna"}},
+    ],
+)
+async def test_a_reroute_that_an_event_tells_of_is_billed_as_such(backend, caplog, transport, event):
+    output = [{"type": "message", "content": [{"text": "ok"}]}]
+    usage = {"input_tokens": 1000, "output_tokens": 10}
+    backend.script(
+        Fault(events=[event, {"type": "response.completed", "response": {"output": output, "usage": usage}}])
+    )
+    model = CodexModel("gpt-6.2-sol", transport=transport)
+    result = await Agent(model=model).run("hi")
+    assert result.usage_by_model.keys() == {"gpt-6-luna"} and "gpt-6-luna answer instead" in caplog.text
+    assert result.usage.credits == model.find_rate("gpt-6-luna").credits(result.usage)

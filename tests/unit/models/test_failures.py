@@ -21,6 +21,8 @@ ABOUT_THE_ACCOUNT = [
     "access_program_not_enabled",
     "model_not_found",
     "budget_reached",
+    "data_residency_mismatch",
+    "workspace_member_credits_depleted",
     "subscription_sharing_usage_limit_exceeded",
 ]
 ABOUT_THE_REQUEST = [
@@ -32,6 +34,7 @@ ABOUT_THE_REQUEST = [
     "content_policy_violation",
     "context_length_exceeded",
     "invalid_audio",
+    "image_content_policy_violation",
     "audio_too_large",
 ]
 
@@ -140,3 +143,67 @@ async def test_a_key_is_taken_without_its_line_end_and_is_redacted_even_if_cut_s
     headers = await account.headers(None)
     assert (account.url("models"), headers) == ("http://localhost/v1/models", {"authorization": f"Bearer {key}"})
     assert "canary" not in str(account.redact(refusal(400, "x" * 1970 + key), headers))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "You passed 9000 input tokens. However, the model's context length is only 8192 tokens",
+        "input length and `max_tokens` exceed context limit: 198000 + 8192 > 200000",
+        "prompt token count of 130000 exceeds the limit of 128000",
+        "invalid params, context window exceeds limit",
+        "Your request exceeded model token limit: 262144",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096",
+        "Range of input length should be [1, 30720]",
+        "Input length 9000 exceeds the maximum allowed input length of 8192 tokens",
+        "too many tokens: total number of tokens in the prompt cannot exceed 4081",
+        "Context size has been exceeded.",
+    ],
+)
+def test_more_words_for_a_full_context(words):
+    assert refusal(400, words).code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        refusal(429, "Too many tokens, slow down"),
+        failure({"message": "Too many tokens, please wait before trying again."}),
+        refusal(500, "context deadline exceeded"),
+    ],
+)
+def test_words_that_only_resemble_those(error):
+    assert error.retryable
+
+
+@pytest.mark.parametrize(
+    ("error", "is_the_model"),
+    [
+        (refusal(400, "No.", code="unsupported_value", param="model"), True),
+        (refusal(403, "No.", code="model_not_available", param="model"), True),
+        (refusal(400, "No.", code="subscription_sharing_unsupported_capability", param="model"), True),
+        (failure({"code": "unsupported_access_program", "param": "model"}), True),
+        (refusal(403, "Project `p` does not have access to model `m`"), True),
+        (refusal(400, "Invalid model: m"), True),
+        (refusal(429, "Slow down.", param="model"), False),
+        (refusal(503, "Overloaded.", param="model"), False),
+        (refusal(400, "No.", code="context_length_exceeded", param="model"), False),
+        (refusal(400, "Invalid model input."), False),
+    ],
+)
+def test_a_refusal_of_the_model_is_known_under_any_code(error, is_the_model):
+    assert (error.code == "model_unavailable") == is_the_model
+
+
+@pytest.mark.parametrize("who", ["owner", "member"])
+@pytest.mark.parametrize("what", ["credits_depleted", "usage_limit_reached"])
+def test_a_workspaces_limit_promises_no_reset(who, what):
+    body = json.dumps({"error": {"type": "usage_limit_reached", "resets_in_seconds": 60}}).encode()
+    error = http_failure(429, {"x-codex-rate-limit-reached-type": f"workspace_{who}_{what}"}, body)
+    assert (error.code, "reset" in str(error), "Ask" in str(error)) == ("insufficient_quota", False, who == "member")
+    assert "resets" in str(http_failure(429, {"x-codex-rate-limit-reached-type": "rate_limit_reached"}, body))
+
+
+@pytest.mark.parametrize(("milliseconds", "seconds"), [("1500", 1.5), ("0", 0), ("soon", 9), ("-1", 9), ("inf", 9)])
+def test_a_pause_in_milliseconds_wins(milliseconds, seconds):
+    assert http_failure(429, {"retry-after-ms": milliseconds, "retry-after": "9"}, b"{}").retry_after == seconds

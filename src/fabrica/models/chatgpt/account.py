@@ -18,6 +18,8 @@ _ADVICE = {
 class ChatGPTAccount(SubscriptionAccount):
     provider = "chatgpt"
     base_url = Settings.chatgpt_base_url
+    takes_zstd = True
+    max_plain_bytes = 1_000_000  # about a MiB
 
     def configure(self, settings: Settings) -> None:
         vars(self).setdefault("base_url", settings.chatgpt_base_url)

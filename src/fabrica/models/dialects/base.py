@@ -71,7 +71,7 @@ class Dialect(ABC):
         return True
 
     def review(self, request: ModelRequest, response: ModelResponse) -> None:  # noqa: B027
-        """Warn of whatever looks wrong in a response that the server calls a success."""
+        """Warn of, or raise for, whatever is wrong with a response that the server calls a success."""
 
     def with_options(self, fields: dict[str, Any], request: ModelRequest, model: str) -> dict[str, Any]:
         """`fields`, then `extra_body`, then the request's settings."""
@@ -147,6 +147,12 @@ def decoding() -> Iterator[None]:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         raise broken_stream("held a malformed event") from None
+
+
+def with_schema_described(instructions: str, schema: Mapping[str, Any]) -> str:
+    """For a server that is not given the schema to enforce."""
+    description = f"Your final answer is one JSON object, in this schema: {_encode(schema)}"
+    return instructions if description in instructions else f"{instructions}\n\n{description}".lstrip()
 
 
 def encode(value: object) -> bytes:

@@ -18,10 +18,11 @@ from fabrica.core.messages import (
 )
 from fabrica.core.ports import ModelRequest, ModelResponse, ModelSettings
 from fabrica.core.tools import FilePart
-from fabrica.models.dialects.base import Body, Dialect, encode, encoded_items
+from fabrica.models.dialects.base import Body, Dialect, encode, encoded_items, with_schema_described
 from fabrica.models.dialects.chat_reader import ChatReader
 from fabrica.models.failures import ParameterError
 
+_FEWEST_CHARS_A_TOKEN = 3
 _MOST_CHARS_A_TOKEN = 7  # prose and code have 3 to 5
 _LEAST_CHARS_CUT = 8000  # a shorter prompt fits the smallest window that servers default to
 
@@ -34,6 +35,8 @@ class ChatDialect(Dialect):
         super().__init__({**settings, "max_output_tokens": "max_tokens"}, extra_body)
         self._takes_reasoning_back = True  # until the server says that it does not
         self._takes_stream_options = True  # likewise
+        self._takes_schema = True  # likewise
+        self._fingerprints: set[str] = set()  # how the server has signed its answers
 
     def body(self, request: ModelRequest, model: str) -> Body:
         fields: dict[str, Any] = {"model": model, "stream": True}
@@ -46,23 +49,30 @@ class ChatDialect(Dialect):
             ]
             choice = request.tool_choice
             fields["tool_choice"] = choice if choice in self.tool_modes else _function(name=choice)
-        if request.output_schema is not None:
+        instructions = request.instructions
+        if request.output_schema is not None and not self._takes_schema:
+            fields["response_format"] = {"type": "json_object"}
+            instructions = with_schema_described(instructions, request.output_schema)
+        elif request.output_schema is not None:
             schema = {"name": "output", "strict": True, "schema": request.output_schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.effort:
             fields["reasoning_effort"] = request.effort
-        system = [encode({"role": "system", "content": request.instructions})] if request.instructions else []
+        system = [encode({"role": "system", "content": instructions})] if instructions else []
         messages = _messages(request.items, _author(model) if self._takes_reasoning_back else None)
         return Body(self.with_options(fields, request, model), "messages", [*system, *messages])
 
     def reader(self, model: str) -> ChatReader:
-        return ChatReader(model, _author(model))
+        return ChatReader(model, _author(model), self._fingerprints)
 
     def adapt(self, error: ModelError, request: ModelRequest, model: str) -> bool:
         parameter = error.parameter if isinstance(error, ParameterError) else ""
         if parameter == "max_tokens" and "max_output_tokens" in self.setting_names:
             self.setting_names["max_output_tokens"] = "max_completion_tokens"  # as OpenAI's newer models call it
             return "max_output_tokens" in request.settings
+        if parameter == "response_format":
+            self._takes_schema = False
+            return request.output_schema is not None
         if parameter == "stream_options":
             self._takes_stream_options = False
             return True
@@ -73,24 +83,27 @@ class ChatDialect(Dialect):
 
     def review(self, request: ModelRequest, response: ModelResponse) -> None:
         """Ollama cuts a long prompt to its window, and only the count of tokens shows it."""
-        characters = len(request.instructions) + sum(map(_text_length, request.items))
+        texts = [request.instructions, *map(_text_of, request.items)]
+        characters = sum(map(len, texts))
         tokens = response.usage.input_tokens
-        if tokens and characters > max(tokens * _MOST_CHARS_A_TOKEN, _LEAST_CHARS_CUT):
-            self.warn_once(
-                "cut prompt",
-                f"The server counted only {tokens:,} tokens in a prompt of {characters:,} characters, so it probably "
-                "cut it. Raise its context length (for Ollama, OLLAMA_CONTEXT_LENGTH) and set `context_window` to it.",
-            )
+        if not tokens or characters < max(tokens * _FEWEST_CHARS_A_TOKEN, _LEAST_CHARS_CUT):
+            return
+        finding = f"The server counted only {tokens:,} tokens in a prompt of {characters:,} characters"
+        advice = "Raise its context length (for Ollama, OLLAMA_CONTEXT_LENGTH) and set `context_window` to it."
+        if "fp_ollama" in self._fingerprints and sum(len(text.split()) for text in texts) > tokens:  # a word takes one
+            raise ModelError(f"{finding}, so it cut it. {advice}", code="context_length_exceeded")
+        if characters > tokens * _MOST_CHARS_A_TOKEN:
+            self.warn_once("cut prompt", f"{finding}, so it probably cut it. {advice}")
 
 
 def _author(model: str) -> str:
     return f"chat/{model}"
 
 
-def _text_length(item: Item) -> int:
+def _text_of(item: Item) -> str:
     if isinstance(item, TextMessage | AssistantMessage):
-        return len(item.text)
-    return len(item.result_text) if isinstance(item, ToolCallResult) else 0
+        return item.text
+    return item.result_text if isinstance(item, ToolCallResult) else ""
 
 
 def _messages(items: Sequence[Item], author: str | None) -> Iterator[bytes]:

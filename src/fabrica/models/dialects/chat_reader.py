@@ -49,8 +49,10 @@ class _Call:
 
 
 class ChatReader(StreamReader):
-    def __init__(self, model: str, author: str) -> None:
+    def __init__(self, model: str, author: str, fingerprints: set[str] | None = None) -> None:
+        """The stream's `system_fingerprint` is added to `fingerprints`."""
         super().__init__(model)
+        self._fingerprints = set() if fingerprints is None else fingerprints
         self._author = author
         self._text: list[str] = []
         self._refusal: list[str] = []
@@ -72,6 +74,7 @@ class ChatReader(StreamReader):
             raise failure(error)
         if event.get("object") == "error":  # older versions of vLLM
             raise failure(event)
+        self._fingerprints.add(str(event.get("system_fingerprint")))
         self.has_output = self.has_output or bool(choice)
         self._usage = event.get("usage") or self._usage
         text = self._take_delta(choice.get("delta") or {})

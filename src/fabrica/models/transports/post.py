@@ -41,7 +41,8 @@ class Post(Transport):
 
     @cached_property
     def _compression(self) -> Compression:
-        return Compression(self.account.base_url, offered=self.account.takes_zstd)
+        account = self.account
+        return Compression(account.base_url, offered=account.takes_zstd, needed_from=account.max_plain_bytes)
 
     async def _send(self, attempt: Attempt) -> "Reply":
         from fabrica.system import http
