@@ -59,6 +59,7 @@ class AgentOptions(TypedDict, total=False):
     partial_output: bool
     max_steps: int
     max_tokens: int | None
+    max_credits: float | None
     timeout: float | None
     quota_reserve: float | None
     wait_for_quota: bool
@@ -77,7 +78,10 @@ class Blueprint:
         self.name = options.get("name", "agent")
         self.instructions = instructions
         self.budget = Budget(
-            options.get("max_steps", DEFAULT_MAX_STEPS), options.get("max_tokens"), options.get("timeout")
+            options.get("max_steps", DEFAULT_MAX_STEPS),
+            options.get("max_tokens"),
+            options.get("timeout"),
+            options.get("max_credits"),
         )
         self.output = _output_type(output_type)
         self.needs_deps = deps_type not in (None, type(None))

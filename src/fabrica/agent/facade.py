@@ -85,6 +85,7 @@ class Agent(Generic[OutputT, DepsT]):
         partial_output: Stream a typed answer as `partial_output` events too. Graph mode gives none.
         max_steps: The most model requests in one run. The default is 128.
         max_tokens: Stop once the run and the agents below it have used this many tokens.
+        max_credits: Stop once they have cost this many credits, by estimate. The model must have a rate.
         timeout: Seconds for the whole run.
         quota_reserve: Stop when a window of the subscription has only this percentage left.
         wait_for_quota: Instead of stopping for quota, sleep until the reset and go on.

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from fabrica.coding import agents_md
 from fabrica.coding.naming import some_of
+from fabrica.core.context import RunContext
 from fabrica.core.tools import RegisteredTool
 from fabrica.git.repository import GitError, Repository
 from fabrica.skills.loading import Roots
@@ -28,6 +30,7 @@ _log = logging.getLogger("fabrica")
 class Loaded:
     instructions: str
     skill_tools: Sequence[RegisteredTool]
+    branch: str
 
 
 class CodingContext:
@@ -39,7 +42,9 @@ class CodingContext:
         self._skill_roots = skill_roots
         self._settings = settings
 
-    def __call__(self) -> str:
+    def __call__(self, context: RunContext[Any] | None = None) -> str:
+        if context:  # what changes between the runs of a session is said in a note, to keep the prefix
+            context.inbox.note("today", f"Date: {time.strftime('%Y-%m-%d')}\nGit branch: {self.loaded.branch}")
         return self.loaded.instructions
 
     @cached_property
@@ -58,7 +63,7 @@ class CodingContext:
             _log.info("Instructions: %s", ", ".join(file.path for file in files))
         if skills:
             _log.info("Skills: %s", some_of(skills))
-        return Loaded("\n\n".join(filter(None, sections)), skill_tools)
+        return Loaded("\n\n".join(filter(None, sections)), skill_tools, self._branch())
 
     def _agents_files(self) -> list[agents_md.AgentsFile]:
         project = project_folders(self._root)[-1]
@@ -68,13 +73,8 @@ class CodingContext:
         return [user_file, *files] if user_file else files
 
     def _environment(self) -> str:
-        facts = {
-            "Workspace": str(self._root),
-            "System": f"{platform.system()} {platform.machine()}".replace("Darwin", "macOS"),
-            "Date": time.strftime("%Y-%m-%d"),
-            "Git branch at the start": self._branch(),
-        }
-        return "\n".join(f"{name}: {value}" for name, value in facts.items())
+        system = f"{platform.system()} {platform.machine()}".replace("Darwin", "macOS")
+        return f"Workspace: {self._root}\nSystem: {system}"
 
     def _branch(self) -> str:
         with suppress(GitError):

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from fabrica.core.approval import Approver
-from fabrica.core.budget import Budget
-from fabrica.core.errors import FabricaError
+from fabrica.core.budget import Budget, no_rate
 from fabrica.core.events import Event
 from fabrica.core.history import History
 from fabrica.core.inbox import Inbox
@@ -40,7 +39,7 @@ class RunContext(Generic[DepsT_co]):
     Attributes:
         deps: What the caller gave to `run(deps=...)`, or else the parent's.
         parent: The context of the run or workflow that started this one.
-        budget: The run's limits on steps, tokens and time.
+        budget: The run's limits on steps, tokens, time and credits.
         conversation_id: The cache key for new conversations directly below a workflow, if they share a prefix.
         approver: Has a say in each call of this run, and of the agents below it.
         inbox: The messages that wait for the run's next step.
@@ -119,19 +118,20 @@ class RunContext(Generic[DepsT_co]):
 
     def check_budget(self, steps: int) -> None:
         """Raise if this run, after `steps` requests, or one of its parents has no room for another."""
-        self.budget.check(steps, self.usage.total_tokens)
-        parent = self.parent
-        while parent:
-            if parent.budget.is_out_of_tokens(parent.usage.total_tokens):
-                raise FabricaError("The delegating run has used up its token budget.", code="max_tokens")
-            parent = parent.parent
+        self.budget.check_steps(steps)
+        context: RunContext[Any] | None = self
+        while context:
+            context.budget.check_usage(context.usage)
+            context = context.parent
 
     def nearest_session(self) -> str | None:
         """The saved session of this run, or else of the nearest run above it."""
         return self.session or (self.parent.nearest_session() if self.parent else None)
 
     def guarded(self, model: "Model") -> "Model":
-        """`model` behind this context's guard and those of its parents."""
+        """`model` behind this context's guard and those of its parents. Raises if a cap on credits cannot hold."""
+        if self.budget.max_credits is not None and model.find_rate() is None:
+            raise no_rate(f"The model {model.name}")
         if self.guard:
             model = self.guard(model)
         return self.parent.guarded(model) if self.parent else model

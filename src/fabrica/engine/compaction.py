@@ -1,13 +1,11 @@
-"""Making room in the context: first shrink old tool results, then summarise old turns."""
+"""Making room in the context: old turns give way to a summary, apart from what must stay word for word."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
-from fabrica.core.errors import ModelError
+from fabrica.core.inbox import note_on, topic_of
 from fabrica.core.messages import (
     AssistantMessage,
-    FileMessage,
-    ImageMessage,
     Item,
     Message,
     OpaqueItem,
@@ -16,67 +14,63 @@ from fabrica.core.messages import (
     ToolCallRequest,
     ToolCallResult,
 )
+from fabrica.core.records import to_json
 from fabrica.core.text import clip
+from fabrica.engine.refusals import first_unseen
+from fabrica.engine.sizes import CHARS_PER_TOKEN, estimated_tokens, text_of, tokens_of
 from fabrica.engine.strategy import NOTE_MARK
 
-Summarise = Callable[[str], Awaitable[str]]
-_NEARLY_FULL = 0.85  # of the context window
-_CHARS_PER_TOKEN = 4
-_IMAGE_TOKENS = 1500
-_FILE_TOKENS = 5000  # a few pages; the backend's own count replaces the guess
+_MAX_RECENT_TOKENS = 8000  # they are paid for afresh after the summary, and then with every step
 _STUB_CHARS = 200
-_HAS_TEXT = (TextMessage, AssistantMessage, ImageMessage, FileMessage)
 _SUMMARY_HEADING = "Earlier turns were removed to make room. This is a summary of them, not a new request:\n\n"
-SUMMARY_INSTRUCTIONS = (
-    "Summarise this part of an agent's work so that the agent can go on without it. Keep the goals, decisions, "
-    "findings, names, numbers and paths; say what has been done and must not be repeated, and what remains. Be brief."
-)
 
 
-def estimated_tokens(items: Iterable[Item]) -> int:
-    total = 0
-    for item in items:
-        total += 4 + len(_text(item)) // _CHARS_PER_TOKEN + _attachment_tokens(item)
-    return total
+@dataclass(frozen=True)
+class Cut:
+    """A transcript, divided for a compaction to about `room` tokens. A call is never parted from its result."""
 
+    old: list[Item]  # what the summary covers
+    kept: list[Item]  # what stays of that, word for word
+    recent: list[Item]
+    room: int
+    rule_tools: Collection[str]  # those whose results are rules to follow, such as skills
 
-def _attachment_tokens(item: Item) -> int:
-    if isinstance(item, ToolCallResult):
-        return len(item.images) * _IMAGE_TOKENS + len(item.files) * _FILE_TOKENS
-    if isinstance(item, FileMessage):
-        return _FILE_TOKENS
-    return _IMAGE_TOKENS if isinstance(item, ImageMessage) else 0
+    @classmethod
+    def of(cls, items: Sequence[Item], prompt: Sequence[Item], room: int, rule_tools: Collection[str]) -> "Cut":
+        start = _start_of_recent(items, min(estimated_tokens(items) // 8, room // 4, _MAX_RECENT_TOKENS))
+        unseen = first_unseen(items)
+        for at in range(unseen, start):  # a message that has had no answer is never summarised
+            if isinstance(items[at], Message):
+                start = at
+                break
+        old = list(items[:start])
+        return cls(old, _word_for_word(old, prompt, rule_tools, room * 2 // 3), list(items[start:]), room, rule_tools)
 
+    @property
+    def needs_summary(self) -> bool:
+        """False if it would only repeat an earlier summary, or what is kept."""
+        return sum(not _is_ours(item) for item in self.old) > len(self.kept)
 
-def is_due(items: Sequence[Item], tokens: int, window: int) -> bool:
-    """The context is nearly full, and not just with instructions and tools, which cannot be cut."""
-    return tokens > window * _NEARLY_FULL and estimated_tokens(items) > window / 10
+    def record(self) -> str:
+        """The old turns as short text, for a summary that cannot extend the conversation."""
+        lines = []
+        for item in self.old:
+            if not isinstance(item, Reasoning | OpaqueItem):
+                lines.append(f"{_speaker(item)}: {text_of(_shrunk(item, _STUB_CHARS))}")
+        return "\n".join(lines)
 
-
-async def compact(
-    items: Sequence[Item], prompt: Sequence[Item], share: float, summarise: Summarise, *, force: bool = False
-) -> list[Item]:
-    """Cut the transcript to about `share` of its size. A call is never parted from its result.
-
-    With `force`, old turns are summarised even if shrinking their results would do.
-    """
-    target = int(estimated_tokens(items) * share)
-    start = _start_of_recent(items, target // 2)
-    old = [_shrunk(item, _STUB_CHARS) for item in items[:start]]
-    recent = list(items[start:])
-    if force or estimated_tokens(old) > target // 2:
-        protected = _word_for_word(items, prompt, target)
-        kept = [item for item in old if id(item) in protected]
-        if len(kept) < len(old):
-            record = "\n".join(
-                f"{_speaker(item)}: {_text(item)}" for item in old if not isinstance(item, Reasoning | OpaqueItem)
-            )
-            summary = clip(await _summary(record, summarise), max(_STUB_CHARS, target))
-            old = [*kept, TextMessage(_SUMMARY_HEADING + summary)]
-    results = sum(isinstance(item, ToolCallResult) for item in recent)
-    if results and estimated_tokens(old + recent) > target:  # the last step alone is too much
-        recent = [_shrunk(item, max(_STUB_CHARS, target * _CHARS_PER_TOKEN // 2 // results)) for item in recent]
-    return old + recent
+    def joined(self, summary: str | None) -> list[Item]:
+        """The new transcript."""
+        old = self.old
+        recent = self.recent
+        if summary is not None:
+            old = [*self.kept, TextMessage(_SUMMARY_HEADING + clip(summary, max(_STUB_CHARS, self.room)))]
+            recent = _without_encrypted_reasoning(recent)
+        if estimated_tokens(old + recent) <= self.room:
+            return old + recent
+        results = sum(isinstance(item, ToolCallResult) for item in recent)  # the last step alone is too much
+        max_chars = max(_STUB_CHARS, self.room * CHARS_PER_TOKEN // 2 // max(results, 1))
+        return old + [item if _is_rule(item, self.rule_tools) else _shrunk(item, max_chars) for item in recent]
 
 
 def _start_of_recent(items: Sequence[Item], allowance: int) -> int:
@@ -86,7 +80,7 @@ def _start_of_recent(items: Sequence[Item], allowance: int) -> int:
     open_results: set[str] = set()  # those whose call is further back. A call that is pending has none
     for at in reversed(range(len(items))):
         item = items[at]
-        tokens += estimated_tokens([item])
+        tokens += tokens_of(item)
         if tokens > allowance and start < len(items):
             break
         if isinstance(item, ToolCallResult):
@@ -98,26 +92,45 @@ def _start_of_recent(items: Sequence[Item], allowance: int) -> int:
     return start
 
 
-def _word_for_word(items: Sequence[Item], prompt: Sequence[Item], max_chars: int) -> set[int]:
-    """The ids of what no summary may replace: this run's prompt and, if short, the first request and standing rules."""
-    messages = [item for item in items if isinstance(item, Message) and not _is_ours(item)]
-    requests = [item for item in messages if item.role == "user"]
-    rules = [item for item in messages if item.role in ("system", "developer")]
-    short = [item for item in requests[:1] + rules if len(_text(item)) < max_chars]
-    return {id(item) for item in (*short, *(prompt or requests[-1:]))}
+def _word_for_word(
+    old: Sequence[Item], prompt: Sequence[Item], rule_tools: Collection[str], allowance: int
+) -> list[Item]:
+    """The run's prompt and, as far as `allowance` goes, the user's messages and the standing rules."""
+    candidates = _messages_and_rules(old, rule_tools)
+    chosen = {id(item) for item in prompt}
+    newest_first = candidates[::-1]
+    for item in sorted(newest_first, key=tokens_of):  # so a long paste goes before any typed line
+        allowance -= tokens_of(item)
+        if allowance >= 0:
+            chosen.add(id(item))
+    return [item for item in candidates if id(item) in chosen]
 
 
-async def _summary(record: str, summarise: Summarise, splits: int = 2) -> str:
-    """Of the whole record if it fits, else of its halves. Past that it loses its middle, which bounds the cost."""
-    try:
-        return await summarise(record)
-    except ModelError as error:
-        if error.code != "context_length_exceeded" or len(record) < 4 * _STUB_CHARS:
-            raise
-    half, quarter = len(record) // 2, len(record) // 4
-    if splits:
-        return "\n\n".join([await _summary(part, summarise, splits - 1) for part in (record[:half], record[half:])])
-    return await _summary(f"{record[:quarter]}\n[…]\n{record[-quarter:]}", summarise, 0)
+def _messages_and_rules(old: Sequence[Item], rule_tools: Collection[str]) -> list[Item]:
+    """A rule that a tool returned becomes a note. Of the notes on one topic, only the latest counts."""
+    calls: dict[str, ToolCallRequest] = {}
+    found: dict[object, Item] = {}
+    for at, item in enumerate(old):
+        if isinstance(item, ToolCallRequest):
+            calls[item.call_id] = item
+        elif isinstance(item, ToolCallResult) and _is_rule(item, rule_tools):
+            item = note_on(f"{item.tool_name} {to_json(calls[item.call_id].arguments)}", item.result_text)
+        if isinstance(item, Message) and item.role != "assistant" and not _is_ours(item):
+            key = topic_of(item) or at
+            found.pop(key, None)
+            found[key] = item
+    return list(found.values())
+
+
+def _without_encrypted_reasoning(items: Sequence[Item]) -> list[Item]:
+    """A server drops reasoning whose history has changed, and refuses an item whose id ties it to missing reasoning."""
+    kept: list[Item] = []
+    for item in items:
+        if isinstance(item, AssistantMessage | ToolCallRequest) and item.id:
+            kept.append(replace(item, id=None))
+        elif not (isinstance(item, Reasoning) and item.encrypted_content):
+            kept.append(item)
+    return kept
 
 
 def _shrunk(item: Item, max_chars: int) -> Item:
@@ -127,23 +140,17 @@ def _shrunk(item: Item, max_chars: int) -> Item:
     return item
 
 
+def _is_rule(item: Item, rule_tools: Collection[str]) -> bool:
+    return isinstance(item, ToolCallResult) and item.tool_name in rule_tools and item.status == "success"
+
+
 def _is_ours(item: Item) -> bool:
     return isinstance(item, TextMessage) and item.text.startswith((_SUMMARY_HEADING, NOTE_MARK))
 
 
 def _speaker(item: Item) -> str:
-    if isinstance(item, ToolCallRequest | ToolCallResult):
-        return f"{'call' if isinstance(item, ToolCallRequest) else 'result'} of {item.tool_name}"
-    return item.role if isinstance(item, Message) else "assistant"
-
-
-def _text(item: Item) -> str:
-    if isinstance(item, ToolCallResult):
-        return item.result_text
     if isinstance(item, ToolCallRequest):
-        return item.arguments_json
-    if isinstance(item, _HAS_TEXT):
-        return item.text or ""
-    if isinstance(item, OpaqueItem):
-        return str(item.data)
-    return item.encrypted_content or ""
+        return f"call of {item.tool_name}"
+    if isinstance(item, ToolCallResult):
+        return f"result of {item.tool_name}"
+    return item.role if isinstance(item, Message) else "assistant"

@@ -7,7 +7,7 @@ from fabrica.core.errors import InputError
 from fabrica.core.events import Event, NextState, ReasoningEvent
 from fabrica.core.messages import AssistantMessage, Reasoning
 from fabrica.core.ports import Model, ModelResponse
-from fabrica.engine.strategy import Answer, Repairs, Turn, Verdict, with_schema
+from fabrica.engine.strategy import Answer, Repairs, Turn, Verdict
 
 if TYPE_CHECKING:
     from fabrica.engine.output import OutputType
@@ -19,7 +19,6 @@ class DirectStrategy:
         if output:
             partial = output.partial if partial_output else None
             self._turn = replace(self._turn, output_schema=output.strict.schema, partial_output=partial)
-        self._instructions = instructions
         self._output = output
         self._repairs = Repairs()
 
@@ -39,10 +38,7 @@ class DirectStrategy:
             try:
                 answer = await self._output.parse(response.text)
             except InputError as problem:
-                self._turn = replace(
-                    self._turn, instructions=with_schema(self._instructions, self._output.strict.schema)
-                )
-                return self.reject(str(problem))
+                return self._repairs.ask(str(problem), "invalid_output", self._output.strict.schema)
         return Verdict(events=_thoughts(response, step, NextState.response), answer=answer)
 
     def reject(self, problem: str) -> Verdict:

@@ -15,7 +15,7 @@ from fabrica.core.schema import StrictSchema, embedded, parse_json
 from fabrica.core.tools import ImagePart, JsonPart, Part, TextPart, ToolDefinition, ToolOutput
 from fabrica.core.validation import problems_in
 from fabrica.engine.output import OutputType
-from fabrica.engine.strategy import Answer, Repairs, Turn, Verdict, runtime_note, with_schema
+from fabrica.engine.strategy import Answer, Repairs, Turn, Verdict, runtime_note
 
 REASONING, TOOL_CALL, RESPONSE, END = NextState.reasoning, NextState.tool_call, NextState.response, None
 
@@ -99,7 +99,6 @@ class GraphStrategy:
         self._state = REASONING
         self._last_said = ""  # the answer, if the final response is empty
         self._repairs = Repairs()
-        self._was_malformed = False  # the latest reply
 
     def next_turn(self) -> Turn:
         state = self._state
@@ -107,27 +106,25 @@ class GraphStrategy:
             self._schemas[state] = StrictSchema(self._schema(state))
         notes = (runtime_note(f"State: {state}"),)
         schema = self._schemas[state].schema
-        instructions = with_schema(self._instructions, schema) if self._was_malformed else self._instructions
         tool_choice = "auto" if self._searches and state is REASONING else "none"  # which forbids searches too
-        return Turn(self._models[state], instructions, notes, tool_choice, schema, streams_text=False)
+        return Turn(self._models[state], self._instructions, notes, tool_choice, schema, streams_text=False)
 
     async def judge(self, response: ModelResponse, step: int) -> Verdict:
         if response.tool_calls:  # not asked for in this form, but the calls run, and the state is asked again
             return Verdict()
         if not response.end_turn and not response.text:
             return Verdict()
-        self._was_malformed = True
+        schema = self._schemas[self._state]
         try:
-            written = _OUTPUTS[self._state].model_validate(parse_json(response.text, self._schemas[self._state]))
+            written = _OUTPUTS[self._state].model_validate(parse_json(response.text, schema))
             if written.next_state not in self._exits(self._state):
                 raise InputError(f"next_state cannot be {written.next_state} here.")
             verdict = await self._verdict(written, step)
         except ValidationError as error:
-            return self._repairs.ask(problems_in(error), "invalid_state_type")
+            return self._repairs.ask(problems_in(error), "invalid_state_type", schema.schema)
         except InputError as problem:
-            return self._repairs.ask(str(problem), "invalid_state_type")
+            return self._repairs.ask(str(problem), "invalid_state_type", schema.schema)
         self._state = written.next_state or RESPONSE
-        self._was_malformed = False
         if not verdict.answer:  # the agent's check may yet send an answer back
             self._repairs.count = 0
         return verdict

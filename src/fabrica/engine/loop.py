@@ -25,7 +25,6 @@ from fabrica.engine.check import problem_with
 from fabrica.engine.dispatch import Dispatcher
 from fabrica.engine.outbox import Outbox
 from fabrica.engine.participant import HandoffPath, Participant, Prepare
-from fabrica.engine.recovery import Recovery
 from fabrica.engine.requests import Requester
 from fabrica.engine.strategy import Answer, Turn, Verdict
 from fabrica.engine.transcript import Transcript
@@ -100,9 +99,8 @@ class Run:
 
     async def compact(self) -> None:
         """Summarise the conversation now, whether or not it is due."""
-        model = self._agent.strategy.next_turn().model
-        recovery = Recovery(model, self._agent.effort, self._prompt, self._transcript, self._context)
-        await recovery.compact(0.25, force=True)
+        turn = self._agent.strategy.next_turn()
+        await self._requester.recovery(self._agent, turn).compact(turn.model.context_window // 2)
 
     async def _switch_to(self, path: HandoffPath) -> None:
         self._agent = await self._prepare(path)

@@ -2,83 +2,136 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from fabrica.core.context import RunContext
-from fabrica.core.errors import ContentError, FabricaError
+from fabrica.core.errors import ContentError, FabricaError, ModelError
 from fabrica.core.messages import Message, TextMessage
 from fabrica.core.ports import Model, ModelRequest
-from fabrica.engine import compaction, refusals
+from fabrica.engine import refusals
+from fabrica.engine.compaction import Cut
+from fabrica.engine.sizes import estimated_tokens
+from fabrica.engine.strategy import runtime_note
 from fabrica.engine.transcript import Transcript
 
+SUMMARY_INSTRUCTIONS = (
+    "Summarise the agent's work so far, so that it can go on without these turns. Keep the goals, decisions, "
+    "findings, names, numbers and paths; say what has been done and must not be repeated, and what remains. Be brief."
+)
+_NEARLY_FULL = 0.85  # of the context window
 _MAX_COMPACTIONS = 4  # after failures; each halves the transcript
+_MIN_RECORD_CHARS = 800
+_TOO_LONG = "context_length_exceeded"
 logger = logging.getLogger("fabrica")
 
 
 class Recovery:
-    """For one request. `model` is the one that will answer it, and it also writes the summaries."""
+    """For one `request` to `model`, which also writes the summaries."""
 
     def __init__(
         self,
         model: Model,
-        effort: str | None,
+        request: ModelRequest,
+        rule_tools: Sequence[str],
         prompt: Sequence[Message],
         transcript: Transcript,
         context: RunContext[Any],
     ) -> None:
         self._model = model
-        self._effort = effort
+        self._request = request
+        self._rule_tools = rule_tools
         self._prompt = prompt
         self._transcript = transcript
         self._context = context
         self._compactions = 0
 
     async def make_room(self) -> None:
-        """Before the request: if the context is nearly full, cut it to half."""
+        """Before the request: compact if the context is nearly full, and not just with instructions and tools."""
         window = self._model.context_window
-        if compaction.is_due(self._transcript.items, self._transcript.tokens, window):
-            await self.compact(window / 2 / self._transcript.tokens)
+        if self._transcript.tokens <= window * _NEARLY_FULL:
+            return
+        estimate = estimated_tokens(self._transcript.items)
+        if estimate > window / 10 and not refusals.for_long_input(self._transcript.items, self._prompt, window):
+            await self.compact(estimate * window // 2 // self._transcript.tokens)
+            self._context.check_budget(0)  # the summary has been paid for
 
     async def recover(self, error: FabricaError) -> None:
         """After the request has failed. Raises unless another attempt may now pass."""
-        if isinstance(error, ContentError) and await self._leave_out_content(error):
-            return
-        is_rejected = isinstance(error, ContentError) and error.code == ContentError.code
-        may_be_too_long = is_rejected or error.code == "context_length_exceeded"
-        if may_be_too_long and self._compactions < _MAX_COMPACTIONS:
+        items = self._transcript.items
+        estimate = estimated_tokens(items)
+        if error.code == _TOO_LONG:
+            remedy = refusals.for_long_input(items, self._prompt, self._model.context_window)
+        elif not isinstance(error, ContentError):
+            raise error
+        elif error.code == ContentError.code:
+            remedy = refusals.for_rejected_request(items, self._prompt)
+        else:
+            remedy = refusals.for_policy_refusal(items)
+        if remedy is None and _may_be_too_long(error):
             self._compactions += 1
-            if await self.compact(0.5):
+            if self._compactions <= _MAX_COMPACTIONS and await self.compact(estimate // 2):
                 return
-        raise error
+            remedy = refusals.for_long_input(items, self._prompt, estimate // 4)
+        if remedy is None:
+            raise error
+        await self._leave_out(remedy, error)
 
-    async def compact(self, share: float, *, force: bool = False) -> bool:
-        """Cut the transcript to about `share` of its size, and return whether that made room."""
-        before = compaction.estimated_tokens(self._transcript.items)
-        items = await compaction.compact(self._transcript.items, self._prompt, share, self._summarise, force=force)
-        after = compaction.estimated_tokens(items)
+    async def compact(self, room: int) -> bool:
+        """Cut the transcript to at most about `room` tokens, and return whether it is now shorter."""
+        cut = Cut.of(self._transcript.items, self._prompt, room, self._rule_tools)
+        items = cut.joined(await self._summary(cut) if cut.needs_summary else None)
+        before = estimated_tokens(self._transcript.items)
+        after = estimated_tokens(items)
         if after >= before:
             return False
         await self._transcript.replace(items)
         logger.info("Compacted the conversation from about %s to %s tokens.", f"{before:,}", f"{after:,}")
         return True
 
-    async def _summarise(self, record: str) -> str:
-        request = ModelRequest(compaction.SUMMARY_INSTRUCTIONS, [TextMessage(record)], effort=self._effort)
+    async def _summary(self, cut: Cut) -> str:
+        """Ask by extending the conversation, so that the prompt cache serves it. A schema would bind the summary."""
+        summary = ""
+        if self._request.output_schema is None:
+            settings = self._request.settings.copy()
+            settings.pop("max_output_tokens", None)
+            settings.pop("stop", None)
+            items = (*cut.old, runtime_note(SUMMARY_INSTRUCTIONS))
+            try:
+                summary = await self._ask(replace(self._request, items=items, tool_choice="none", settings=settings))
+            except ModelError as error:
+                if not _may_be_too_long(error):
+                    raise
+        return summary or await self._summary_of_record(cut.record())
+
+    async def _summary_of_record(self, record: str, splits: int = 2) -> str:
+        """Of the whole record if it fits, else of its halves. Past that it loses its middle, which bounds the cost."""
+        request = ModelRequest(SUMMARY_INSTRUCTIONS, [TextMessage(record)], effort=self._request.effort)
+        try:
+            return await self._ask(request)
+        except ModelError as error:
+            if error.code != _TOO_LONG or len(record) < _MIN_RECORD_CHARS:
+                raise
+        half = len(record) // 2
+        if splits == 0:
+            return await self._summary_of_record(f"{record[: half // 2]}\n[…]\n{record[-half // 2 :]}", 0)
+        first = await self._summary_of_record(record[:half], splits - 1)
+        second = await self._summary_of_record(record[half:], splits - 1)
+        return f"{first}\n\n{second}"
+
+    async def _ask(self, request: ModelRequest) -> str:
         response = await self._model.complete(request)
         self._context.spend(response.model, response.usage)
         await self._transcript.add([], response.usage)
         return response.text
 
-    async def _leave_out_content(self, error: ContentError) -> bool:
-        if error.code == ContentError.code:
-            remedy = refusals.for_rejected_request(self._transcript.items, self._prompt)
-        else:
-            remedy = refusals.for_policy_refusal(self._transcript.items)
-        if remedy is None:
-            return False
+    async def _leave_out(self, remedy: refusals.Remedy, error: FabricaError) -> None:
         await self._transcript.replace(remedy.items)
         message = f"{error} From now on {remedy.what} is left out of this conversation."
         if remedy.in_prompt:
             raise ContentError(message, code=error.code) from error
         logger.warning("%s", message)
-        return True
+
+
+def _may_be_too_long(error: FabricaError) -> bool:
+    return error.code == _TOO_LONG or (isinstance(error, ContentError) and error.code == ContentError.code)

@@ -33,7 +33,7 @@ class Requester:
         self, agent: Participant, turn: Turn, judge: Callable[[ModelResponse], Awaitable[None]]
     ) -> AsyncGenerator[Event, None]:
         """Stream the request's events, and give its response to `judge`. A model retries by itself; this recovers."""
-        recovery = Recovery(turn.model, agent.effort, self._prompt, self._transcript, self._context)
+        recovery = self.recovery(agent, turn)
         await recovery.make_room()
         for attempt in count(1):
             relay = _Relay(turn, self._outbox)
@@ -62,6 +62,11 @@ class Requester:
         await judge(response)  # first, so that the response is written down even if the consumer stops reading
         for event in relay.rest_of(response):
             yield event
+
+    def recovery(self, agent: Participant, turn: Turn) -> Recovery:
+        rule_tools = [name for name, tool in agent.toolbox.tools.items() if tool.keep_results]
+        request = self._request(agent, turn)
+        return Recovery(turn.model, request, rule_tools, self._prompt, self._transcript, self._context)
 
     def _request(self, agent: Participant, turn: Turn) -> ModelRequest:
         return ModelRequest(

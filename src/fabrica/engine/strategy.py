@@ -22,11 +22,6 @@ def runtime_note(text: str) -> TextMessage:
     return TextMessage(NOTE_MARK + text, "developer")
 
 
-def with_schema(instructions: str, schema: Mapping[str, Any]) -> str:
-    """For asking again: some servers ignore the request's schema, so the model may never have seen it."""
-    return f"{instructions}\n\nAnswer with JSON alone, in this JSON Schema:\n{to_json(schema)}".lstrip()
-
-
 @dataclass(frozen=True, slots=True)
 class Turn:
     """The next request, apart from the transcript."""
@@ -76,9 +71,13 @@ class Repairs:
     def __init__(self) -> None:
         self.count = 0
 
-    def ask(self, problem: str, code: str) -> Verdict:
+    def ask(self, problem: str, code: str, schema: Mapping[str, Any] | None = None) -> Verdict:
+        """Give the `schema` if the answer broke it: some servers ignore the one in the request."""
         self.count += 1
         if self.count > MAX_REPAIRS:
             message = f"The model gave no usable answer in {self.count} tries: {problem}"
             return Verdict(failure=FabricaError(message, code=code))
-        return Verdict([runtime_note(f"That answer cannot be used: {problem}\nAnswer again, corrected.")])
+        note = f"That answer cannot be used: {problem}\nAnswer again, corrected."
+        if schema:
+            note += f" Answer with JSON alone, in this JSON Schema:\n{to_json(schema)}"
+        return Verdict([runtime_note(note)])

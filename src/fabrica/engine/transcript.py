@@ -11,7 +11,7 @@ from fabrica.core.inbox import topic_of
 from fabrica.core.messages import Item, OutputItem, TextMessage, ToolCallRequest, ToolCallResult, unanswered_calls
 from fabrica.core.ports import Journal
 from fabrica.core.usage import Usage
-from fabrica.engine.compaction import estimated_tokens
+from fabrica.engine.sizes import estimated_tokens
 
 _MAX_SETTLED = 200  # the bookmark is stored with every write
 

@@ -45,4 +45,4 @@ def _tool(query: Callable[..., str], max_chars: int) -> RegisteredTool:
         # Some models write null for an argument that they mean to leave out.
         return tool.handler({name: value for name, value in arguments.items() if value is not None})
 
-    return RegisteredTool(tool.definition, handle)
+    return RegisteredTool(tool.definition, handle, read_only=True)

@@ -38,8 +38,10 @@ def test_its_context_is_read_at_the_first_run_and_then_stays_the_same(home):
 
     (text,) = {request.instructions for request in model.requests}
     parts = ["coding agent", "Be brief.", "From the user.", "From the root.", "From the folder.", "Ships it."]
-    places = [text.index(part) for part in (*parts, str(Path("sub").absolute()), time.strftime("%Y-"), "topic")]
+    places = [text.index(part) for part in (*parts, str(Path("sub").absolute()))]
     assert places == sorted(places)
+    notes = [item.text for item in model.requests[-1].items if getattr(item, "role", "") == "developer"]
+    assert notes == [f"[today]\nDate: {time.strftime('%Y-%m-%d')}\nGit branch: topic"]
     assert "From below." not in text and "The long body." not in text and text.count("</agents_md>") == 3
 
 

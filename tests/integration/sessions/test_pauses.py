@@ -175,13 +175,13 @@ async def test_an_old_approval_does_not_fit_a_new_call_once_a_compaction_has_rem
     class Forgetful(SameIds):
         async def stream(self, request):
             asks = request.tools and getattr(request.items[-1], "text", "") == "refund"
-            item = ToolCallRequest("call_0", "refund", {"amount": 1}) if asks else AssistantMessage("ok")
+            item = ToolCallRequest("call_0", "refund", {"amount": 1}) if asks else AssistantMessage("ok " * 99)
             yield ModelResponse((item,), self.name)
 
     agent = Agent(model=Forgetful(), tools=[refund], approve=lambda _: PAUSE, session="s")
     await agent.run("refund")
     await agent.run(approvals={"call_0": True})
-    for words in ("chat " * 500, "more"):
+    for words in ("chat", "more"):
         await agent.run(words)
     assert not any(isinstance(item, ToolCallRequest) for item in (await agent.compact()).history)
     await agent.run("refund")

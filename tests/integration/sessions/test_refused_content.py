@@ -6,7 +6,7 @@ from contextlib import aclosing
 import pytest
 
 from fabrica import Agent, FileMessage, ImageMessage, TextMessage, ToolOutput
-from fabrica.engine.compaction import SUMMARY_INSTRUCTIONS
+from fabrica.engine.recovery import SUMMARY_INSTRUCTIONS
 from fabrica.sessions import Session
 from fabrica.testing import Fault, Reply
 
@@ -110,17 +110,18 @@ async def test_a_stopped_turn_keeps_what_was_said_but_not_as_the_answer(backend,
 
 
 async def test_a_server_that_ignores_the_schema_is_shown_it_when_we_ask_again(backend):
-    backend.script(then=lambda request: '{"value": 3}' if '"integer"' in request.instructions else "Three!")
-    assert (await Agent("Count.", output_type=int).run("go")).output == 3 and len(backend.requests) == 2
+    backend.script(then=lambda request: '{"value": 3}' if '"integer"' in str(request.items) else "Three!")
+    assert (await Agent("Count.", output_type=int).run("go")).output == 3
+    assert [request.instructions for request in backend.requests] == ["Count.", "Count."]
 
 
 async def test_compact_summarises_on_demand(backend):
-    backend.script(then="short")
+    backend.script(*[f"answer{number} " + "word " * 200 for number in range(4)], then="short")
     agent = Agent(session="s")
     for number in range(4):
-        await agent.run(f"turn{number} " + "word " * 200)
+        await agent.run(f"turn{number}")
     done = await agent.compact()
     assert done.tokens_after < done.tokens_before and sum(each.requests for each in done.usage_by_model.values()) == 1
     assert Session("s").export()["status"] == "success"
     await agent.run("next")
-    assert b"turn1" not in backend.requests[-1].body
+    assert b"turn1" in backend.requests[-1].body and b"answer1" not in backend.requests[-1].body

@@ -61,9 +61,9 @@ class WatchedModel(ModelWrapper):
         while True:
             wanted = strategy.next_turn()
             schema = wanted.output_schema or request.output_schema
-            response = await self._respond(replace(request, instructions=wanted.instructions, output_schema=schema))
+            response = await self._respond(replace(request, output_schema=schema))
             if response.tool_calls:
-                self._budget.check(turn.steps, 0)  # no tool runs if the model could never see its result
+                self._budget.check_steps(turn.steps)  # no tool runs if the model could never see its result
                 return response
             verdict = await strategy.judge(response, turn.steps)
             if verdict.failure:
@@ -74,7 +74,8 @@ class WatchedModel(ModelWrapper):
             request = replace(request, items=(*request.items, *response.items, *verdict.items))
 
     async def _respond(self, request: ModelRequest) -> ModelResponse:
-        self._budget.check(self._turn.steps, 0)
+        self._budget.check_steps(self._turn.steps)
+        self._turn.context.check_budget(0)  # that of an agent which runs the team
         self._turn.steps += 1
         async with aclosing(self.wrapped.stream(request)) as events:
             async for event in events:
