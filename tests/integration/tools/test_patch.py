@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from fabrica.system.settings import Settings
 from fabrica.tools.files import changes
 from fabrica.tools.workspace import coding_tools
 from tests.support import RECORDINGS, needs_recordings
-from tests.support.workspace import TOKEN, coder, make, patch, results, tree
+from tests.support.workspace import TOKEN, caller, coder, make, patch, results, tree
 
 CASES_FILE = RECORDINGS.parent / "cli/apply-patch.json"
 CASES = json.loads(CASES_FILE.read_text()) if RECORDINGS.is_dir() else []
@@ -23,13 +24,19 @@ def apply(*lines, **options):
 def test_the_recorded_cases_of_the_codex_cli(case):
     make(case["before"])
     result = coder()("apply_patch", input=case["patch"])
-    assert tree() == {name: text.encode() for name, text in case["after"].items()}
+    after = (
+        {"f": "    a\n    B\n"} if case["after"] == {"f": "    a\nB\n"} else case["after"]
+    )  # the CLI loses the indent
+    assert tree() == {name: text.encode() for name, text in after.items()}
     assert (result.status == "success") == ("Success." in case["output"])
 
 
 def test_the_coding_tools_are_few_and_small():
     definitions = [tool.definition for tool in coding_tools("/no/such/folder")]
-    assert " ".join(each.name for each in definitions) == "read_file list_files search_files apply_patch run_command"
+    assert (
+        " ".join(each.name for each in definitions)
+        == "read_file list_files search_files apply_patch run_command write_stdin"
+    )
     assert [each.name for each in definitions if each.free_text and each.grammar] == ["apply_patch"]
     assert len(json.dumps([vars(each) for each in definitions])) < 4500
 
@@ -57,7 +64,7 @@ def test_the_encoding_and_the_line_ends_stay(end, mark, codec):
 @pytest.mark.parametrize(
     ("lines", "problem"),
     [
-        (["*** Update File: f", "-missing"], "does not have these lines at or below line 1. Read it again.\nmissing"),
+        (["*** Update File: f", "-missing"], "start with 'missing' at or below line 1. Read it again."),
         (["*** Update File: F", "-a"], "Did you mean f?"),
         (["*** Add File: ../out", "+x"], "outside the workspace"),
         (["*** Add File: .git/hooks/pre-commit", "+x"], "closed"),
@@ -152,3 +159,69 @@ def test_a_move_is_shown_as_one_change_unless_it_overwrites_a_file():
         apply("*** Update File: a", f"*** Move to: {target}", "+2", approved=[], ask=lambda *shown: asked.append(shown))
     assert asked[0] == ("Move a to b?", "--- a/a\n+++ b/b\n@@ -1,1 +1,2 @@\n 1\n+2")
     assert asked[1][0] == "Delete a, change taken?" and "\n-mine\n" in asked[1][1]
+
+
+@pytest.mark.parametrize(
+    ("file", "chunk", "expected"),
+    [
+        ("def f():\n    x = 1\n", ["-x = 1", "+x = 2"], "def f():\n    x = 2\n"),
+        ("    a\n", ["-a", "+if b:", "+    a", "+"], "    if b:\n        a\n\n"),
+        ("\tif a:\n\t\tb\n", ["-    if a:", "-        b", "+    if c:", "+        d"], "\tif c:\n\t\td\n"),
+        ("x = 1\n", ["-    x = 1", "+    x = 2"], "x = 2\n"),
+        ("    a\n    b\n", ["    a", "-    b", "+        b"], "    a\n        b\n"),  # only the context is off
+        ("    a\n    b\n", [" a", "-b"], "    a\n"),
+        ("    x = 1\n", ["-x = 1", "+    x = 2"], None),
+        ("    a\n", [" a", "+b"], None),
+        ("  a\n    b\n", ["-a", "-b", "+c"], None),
+        ("\ta\n", ["-    a", "+    if b:", "+        a"], None),
+    ],
+)
+def test_a_chunk_with_other_indentation_gets_the_files_or_is_refused(file, chunk, expected):
+    make({"f": file})
+    result = apply("*** Update File: f", "@@", *chunk)
+    assert tree() == {"f": (expected or file).encode()}
+    assert expected or f"Copy them exactly:\n1\t{file.splitlines()[0]}" in result.result_text
+
+
+@pytest.mark.parametrize(
+    ("chunks", "shown"),
+    [
+        (["@@", " def rule_70(cents):", "-    return cents * 70", "+    return 0"], "141\tdef rule_70(cents):\n142\t"),
+        (["@@", "-    return cents+70", "+    return 0"], "142\t    return cents + 70"),
+        (["@@ def rule_70", "+x"], "141\tdef rule_70(cents):"),
+        (["@@", "-def rule_70(cents):", "@@", "-def rule_3(cents):"], "file down. The nearest lines are:\n5\t"),
+        (["@@", " def rule_99(cents):", "-    return token", "+x"], "201\ttoken = '[masked secret]'"),
+    ],
+)
+def test_a_patch_that_misses_shows_the_nearest_lines(chunks, shown):
+    make({"f": "".join(f"def rule_{n}(cents):\n    return cents + {n}\n" for n in range(100)) + f"token = '{TOKEN}'"})
+    text = apply("*** Update File: f", *chunks).result_text
+    assert shown in text and len(text) < 500
+
+
+@pytest.mark.parametrize(
+    ("setup", "path"),
+    [
+        ("true", ".husky/pre-commit"),
+        ("true", "web/.HUSKY/_/h"),
+        ("true", ".pre-commit-config.yaml"),
+        ("git config core.hooksPath ci/hooks", "ci/hooks/pre-commit"),
+        ("git config --global core.hooksPath ci", "ci/post-merge"),
+        ("git config core.hooksPath .", "pre-commit"),
+        ("mkdir ci; ln -s ci linked; git config core.hooksPath linked", "ci/pre-commit"),
+        ("mkdir ci; ln -s ci alias; git config core.hooksPath ci", "alias/pre-commit"),
+        ("mkdir -p .git/hooks; ln -s ../../check.sh .git/hooks/pre-commit", "check.sh"),
+        ("git config include.path ../shared.gitconfig", "shared.gitconfig"),
+        ("touch strip.py; git config filter.strip.clean 'python strip.py'", "strip.py"),
+    ],
+)
+def test_what_runs_at_a_commit_takes_its_own_question(setup, path):
+    subprocess.run(f"git init -q; {setup}", shell=True, check=True)
+    before = tree()
+    change = patch("*** Add File: other", "+x", f"*** Add File: {path}", "+x")
+    assert "No --approve allows that" in coder()("apply_patch", input=change).result_text
+    assert caller()("write_file", path=path, content="x").status == "denied" and tree() == before
+    asked = []
+    call = coder(ask=lambda question, diff: asked.append(question) or True)
+    assert call("apply_patch", input=patch("*** Add File: plain", "+x")).status == "success" and not asked
+    assert call("apply_patch", input=change).status == "success" and "when you commit" in asked[0]

@@ -58,12 +58,23 @@ def random_case(chance):
     return files, patch(*sections)
 
 
+def unindented(files):
+    return {name: [line.lstrip(b" \t") for line in data.splitlines(keepends=True)] for name, data in files.items()}
+
+
+def has_other_indentation(files, text):
+    """Whether a line that the patch expects is also in a file with another indentation."""
+    lines = {line.rstrip() for content in files.values() for line in content.splitlines()}
+    expected = {line[1:].rstrip() for line in text.splitlines() if line[:1] in (" ", "-")}
+    return any(one != other and one.strip() == other.strip() for one in expected for other in lines)
+
+
 def test_random_patches_give_the_same_files_as_the_codex_cli():
     program("codex")
     # The npm package's launcher would start Node for every case.
     codex = next(PROGRAMS["codex"].parents[1].glob("@openai/codex-*/vendor/*/*/codex"))
     count = int(os.environ.get("PATCH_CASES", "300"))
-    applied = 0
+    applied = departures = 0
     for seed in range(count):
         files, text = random_case(random.Random(seed))
         make({f"{seed}/{side}/{name}": content for side in ("ours", "theirs") for name, content in files.items()})
@@ -73,9 +84,14 @@ def test_random_patches_give_the_same_files_as_the_codex_cli():
         ours = coder(f"{seed}/ours")("apply_patch", input=text)
         # In this mode the CLI keeps the sections that came before a bad one. As a tool it writes nothing, as we do.
         expected = before if theirs.returncode else tree(f"{seed}/theirs")
-        assert (ours.status == "success", tree(f"{seed}/ours")) == (not theirs.returncode, expected), (files, text)
+        if (ours.status == "success", tree(f"{seed}/ours")) != (not theirs.returncode, expected):
+            # Where a chunk's indentation is not the file's, the CLI writes it as it is. We mend it, or refuse.
+            is_refused = "indents these lines in another way" in ours.result_text
+            assert is_refused or unindented(tree(f"{seed}/ours")) == unindented(expected), (files, text)
+            assert has_other_indentation(files, text), (files, text)
+            departures += 1
         applied += not theirs.returncode
-    assert count / 2 < applied < count
+    assert count / 2 < applied < count and departures < count / 10
 
 
 def test_the_grammar_takes_patches_and_nothing_else():

@@ -1,8 +1,10 @@
 """Text that looks the same: a model types plain quotes, dashes and spaces, and composed accents."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from heapq import nlargest
 from pathlib import Path
 
 _PLAIN = str.maketrans(
@@ -12,6 +14,9 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\xa0\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000", " ")
 )
 _MAX_COMPARED = 5000
+_MAX_COMPARED_LINES = 50
+_MAX_COMPARED_CHARS = 300
+_WORD = re.compile(r"\w+")
 
 
 def plain_punctuation(text: str) -> str:
@@ -50,6 +55,17 @@ def closest(wanted: str, names: Sequence[str]) -> list[str]:
         return by_outline[outline][:3]
     close = get_close_matches(outline, list(by_outline)[:_MAX_COMPARED], cutoff=0.75)
     return [by_outline[each][0] for each in close]
+
+
+def most_alike(wanted: str, lines: Sequence[str]) -> str | None:
+    """The line that is closest to `wanted`, if any is close, among those that share the most words with it."""
+    from difflib import get_close_matches
+
+    words = set(_WORD.findall(wanted))
+    likely = nlargest(_MAX_COMPARED_LINES, lines, key=lambda line: len(words.intersection(_WORD.findall(line))))
+    by_start = {line[:_MAX_COMPARED_CHARS]: line for line in likely}
+    close = get_close_matches(wanted[:_MAX_COMPARED_CHARS], by_start, n=1)
+    return by_start[close[0]] if close else None
 
 
 def names_in(folder: Path) -> list[str]:
