@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import pytest
 
+from fabrica.system.settings import PROVIDERS
 from tests.support import ROOT
 
 # Each optional package, and the beginnings of the names of the modules that may import it.
@@ -35,6 +36,7 @@ ADAPTERS = {
 class Source:
     depth: int  # folders below `fabrica/`
     names: set[str]  # the dotted names that it imports, or reaches through an imported name
+    compared_providers: list[int]  # the lines that compare a provider's name
 
 
 def read_package(folder):
@@ -42,8 +44,9 @@ def read_package(folder):
     modules = {}
     for file in folder.rglob("*.py"):
         parts = file.relative_to(folder.parent).with_suffix("").parts
-        names = names_used(ast.parse(file.read_bytes()), package=parts[:-1])
-        modules[".".join(parts).removesuffix(".__init__")] = Source(len(parts) - 2, names)
+        tree = ast.parse(file.read_bytes())
+        names = names_used(tree, package=parts[:-1])
+        modules[".".join(parts).removesuffix(".__init__")] = Source(len(parts) - 2, names, provider_comparisons(tree))
     return modules
 
 
@@ -56,6 +59,16 @@ def names_used(tree, package):
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in meanings:
             names.add(f"{meanings[node.value.id]}.{node.attr}")
     return names
+
+
+def provider_comparisons(tree):
+    lines = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Compare | ast.Match):
+            constants = [each.value for each in ast.walk(node) if isinstance(each, ast.Constant)]
+            if any(name in constants for name in PROVIDERS) and "provider" in ast.unparse(node):
+                lines.append(node.lineno)
+    return lines
 
 
 def bindings(node, package):
@@ -107,12 +120,24 @@ def frameworks_outside_their_adapters(modules):
     ]
 
 
+def providers_compared_outside_models(modules):
+    return [
+        f"{module}:{line} compares a provider's name: ask the model, or models/providers.py"
+        for module, source in modules.items()
+        for line in source.compared_providers
+        if not module.startswith("fabrica.models")
+    ]
+
+
 @pytest.fixture(scope="module")
 def modules():
     return read_package(ROOT / "src/fabrica")
 
 
-@pytest.mark.parametrize("rule", [circles, private_imports, deep_folders, frameworks_outside_their_adapters])
+@pytest.mark.parametrize(
+    "rule",
+    [circles, private_imports, deep_folders, frameworks_outside_their_adapters, providers_compared_outside_models],
+)
 def test_the_source_has_no(rule, modules):
     assert "fabrica.agent" in modules
     breaches = rule(modules)
@@ -128,6 +153,9 @@ def test_the_source_has_no(rule, modules):
         (private_imports, {"a.py": "from fabrica import b as c\nc._name", "b.py": ""}),
         (deep_folders, {"a/b/c/d.py": ""}),
         (frameworks_outside_their_adapters, {"integrations/strands.py": "import crewai.tools"}),
+        (providers_compared_outside_models, {"a.py": "settings.provider != 'codex'"}),
+        (providers_compared_outside_models, {"a.py": "stored['provider'] in ('responses', 'chat')"}),
+        (providers_compared_outside_models, {"a.py": "match provider:\n case 'local': pass"}),
     ],
 )
 def test_each_rule_finds_a_breach(rule, files, tmp_path):
