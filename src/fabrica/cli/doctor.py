@@ -15,7 +15,7 @@ from fabrica.system.settings import Settings
 
 
 @click.command("doctor")
-@click.option("--live", is_flag=True, help="Also try text, a tool, typed output, an image and a search on the model.")
+@click.option("--live", is_flag=True, help="Also try text, a tool, typed output, an image, a search and the socket.")
 @json_option
 @model_flags
 def command(live: bool, as_json: bool, **flags: object) -> None:

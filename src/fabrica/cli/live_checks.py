@@ -1,4 +1,4 @@
-"""Five tiny real requests that show what works on a provider, and a report of them that is safe to publish."""
+"""A few tiny real requests that show what works on a provider, and a report of them that is safe to publish."""
 
 import asyncio
 import re
@@ -18,6 +18,7 @@ from fabrica.core.ports import Model
 from fabrica.core.results import RunResult
 from fabrica.core.tools import WebSearch
 from fabrica.models.providers import load_model
+from fabrica.models.remote import RemoteModel
 from fabrica.system.secrets import mask_secrets
 from fabrica.system.settings import Settings
 
@@ -62,14 +63,15 @@ _SEARCH = _Probe(
     "the model completed no search",
     {"tools": [WebSearch()]},
 )
+_TOOL = _Probe(
+    "tool",
+    "Look up the locker number with your tool, and reply with its digits.",
+    lambda result: str(locker_number()) in result.output_text,
+    "the answer does not hold the tool's result",
+    {"tools": [locker_number]},
+)
 _FEATURES = (
-    _Probe(
-        "tool",
-        "Look up the locker number with your tool, and reply with its digits.",
-        lambda result: str(locker_number()) in result.output_text,
-        "the answer does not hold the tool's result",
-        {"tools": [locker_number]},
-    ),
+    _TOOL,
     _Probe(
         "typed output",
         "Add 3 and 9.",
@@ -89,12 +91,14 @@ _FEATURES = (
 
 async def live_checks(settings: Settings) -> list[Check]:
     """One verdict for each probe. If plain text fails, the others would only repeat that, and are not sent."""
-    model = load_model(settings=replace(settings, max_retries=min(1, settings.max_retries)))
+    settings = replace(settings, max_retries=min(1, settings.max_retries))
+    model = load_model(settings=replace(settings, transport="http"))
     checks = [await _run(_TEXT, model)]
     if checks[0].level == "problem":
         checks += [Check(probe.name, "warning", "not tried") for probe in _FEATURES]
     else:
         checks += await asyncio.gather(*(_run(probe, model) for probe in _FEATURES))
+        checks += await _socket_checks(settings)
     return [Check("model", "ok", model.name), *checks]
 
 
@@ -118,6 +122,24 @@ def _own_hosts(settings: Settings) -> set[str]:
         with suppress(ValueError):
             hosts.add(urlsplit(url if "://" in url else f"//{url}").hostname or "")
     return hosts - {""}
+
+
+async def _socket_checks(settings: Settings) -> list[Check]:
+    """The tool's run again, on the WebSocket, if runs may use one. The other probes went by POST."""
+    model = load_model(settings=replace(settings, transport="websocket"))
+    if not (isinstance(model, RemoteModel) and model.has_socket):
+        return []
+    if not (model.prefers_socket or settings.transport == "websocket"):
+        return []
+    check = await _run(replace(_TOOL, name="websocket"), model)
+    health = model.socket_health
+    if check.level == "problem":
+        return [replace(check, detail=f"{check.detail} If the others pass, set FABRICA_TRANSPORT=http.")]
+    if health.failure:
+        return [Check(check.name, "warning", f"POST took over. {health.failure}")]
+    if check.level == "ok" and not health.chained:
+        return [Check(check.name, "warning", "it works, but every request has to send the whole history")]
+    return [check]
 
 
 async def _run(probe: _Probe, model: Model) -> Check:

@@ -5,7 +5,7 @@ import pytest
 from fabrica.testing import Fault, Reply
 from tests.support import run_examples
 
-PROBES = ["text", "tool", "typed output", "image", "web search"]
+PROBES = ["text", "tool", "typed output", "image", "web search", "websocket"]
 
 
 def capable(request):
@@ -49,7 +49,14 @@ def test_live_passes_on_both_routes(chatgpt, sign_in, cli, home, monkeypatch, pr
     chatgpt.script(then=capable)
     result = cli("doctor", "--live", "--json", "--provider", provider)
     assert (result.exit_code, verdicts(result)) == (0, dict.fromkeys(PROBES, "ok"))
-    assert (len(chatgpt.requests), chatgpt.refusals) == (6, [])
+    assert ([bool(each.frame) for each in chatgpt.requests], chatgpt.refusals) == ([False] * 6 + [True] * 2, [])
+
+
+def test_live_says_when_post_stands_in_for_the_socket(chatgpt, sign_in, cli):
+    sign_in()
+    chatgpt.script(then=capable).websocket = False
+    result = cli("doctor", "--live", "--json")
+    assert (result.exit_code, verdicts(result)["websocket"]) == (0, "warning") and "HTTP 426" in result.stdout
 
 
 def test_live_is_not_fooled_by_a_model_that_ignores_the_request(chatgpt, sign_in, cli):

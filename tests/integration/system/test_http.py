@@ -130,7 +130,8 @@ async def relay(reader, writer, origin, first=b""):
     await asyncio.gather(copy(reader, upstream_writer), copy(upstream_reader, writer))
 
 
-async def test_https_goes_through_an_http_proxy(secure, tmp_path, monkeypatch, home):
+@pytest.mark.parametrize("transport", ["http", "websocket"])
+async def test_https_goes_through_an_http_proxy(secure, tmp_path, monkeypatch, home, transport):
     heads = []
 
     async def proxy(reader, writer):
@@ -142,17 +143,19 @@ async def test_https_goes_through_an_http_proxy(secure, tmp_path, monkeypatch, h
     async with serving(proxy) as address:
         monkeypatch.setenv("HTTPS_PROXY", f"http://me:p%40ss@{address}")
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        model = CodexModel(base_url="https://model.test/backend-api")
-        agent = Agent(model=model)
+        model = CodexModel(base_url="https://model.test/backend-api", transport=transport)
+        agent = Agent(model=model, session="talk")
         assert [(await agent.run("hi")).output for _ in range(2)] == ["secure"] * 2
     [head] = heads
+    assert [bool(request.frame) for request in secure.requests] == [transport == "websocket"] * 2
     assert (
         head.startswith(b"CONNECT model.test:443 ") and base64.b64encode(b"me:p@ss") in head and b"Bearer" not in head
     )
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
-async def test_plain_http_goes_through_a_proxy(backend, monkeypatch, scheme):
+@pytest.mark.parametrize("transport", ["http", "websocket"])
+async def test_plain_http_goes_through_a_proxy(backend, monkeypatch, scheme, transport):
     asked = []
 
     async def proxy(reader, writer):
@@ -168,8 +171,9 @@ async def test_plain_http_goes_through_a_proxy(backend, monkeypatch, scheme):
     backend.script("proxied")
     async with serving(proxy) as address:
         monkeypatch.setenv("all_proxy", f"{scheme}://{address}")
-        assert (await Agent(model=ResponsesModel("m", base_url="http://model.test/v1")).run("hi")).output == "proxied"
-    assert b"model.test" in asked[0]
+        model = ResponsesModel("m", base_url="http://model.test/v1", transport=transport)
+        assert (await Agent(model=model).run("hi")).output == "proxied"
+    assert b"model.test" in asked[0] and bool(backend.requests[0].frame) == (transport == "websocket")
 
 
 @pytest.mark.parametrize(
