@@ -1,6 +1,7 @@
 """Progressive disclosure: a read-only tool through which a model loads the selected skills, and no others."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt, WithJsonSchema
@@ -67,4 +68,4 @@ def loading_tool(
         end = start + page
         return text[start:end] + (f"\n[There is more. Call again with offset={end}.]" if end < len(text) else "")
 
-    return function_tool(load_skill)
+    return replace(function_tool(load_skill), read_only=True, keep_results=True)

@@ -112,7 +112,7 @@ class SecretFiles:
 
     def __init__(self, root: Path, settings: Settings, folder: Path | None = None) -> None:
         self.root = Path(os.path.realpath(root))
-        self.patterns = settings.exclude, settings.unmasked
+        self.exclusions = settings.exclude
         self.logins = login_paths(settings)
         self._root = os.path.join(root, "")
         self._real_root = os.path.join(self.root, "")

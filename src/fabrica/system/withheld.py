@@ -99,7 +99,7 @@ def on_disk(secret_files: SecretFiles, more: Sequence[str | Path]) -> Iterator[W
     paths = dict.fromkeys([*_files_in([*secret_files.logins, *more]), *_scan(secret_files)])
     room = _MAX_BYTES
     for path in sorted(paths, key=lambda path: not is_secret_file(path)):
-        if not os.path.isfile(path) or secret_files.is_unmasked(path):
+        if not os.path.isfile(path):
             continue
         with suppress(OSError):
             status = os.stat(path)
@@ -112,7 +112,7 @@ def in_history(top: Path, secret_files: SecretFiles) -> list[Withheld]:
     """The withheld files in the index and in recent commits. They are read again once Git has stored anything new."""
     if not is_repository(top):
         return []
-    key = top, secret_files.patterns
+    key = top, secret_files.exclusions
     state = _state_of_objects(top)
     if key not in _histories or _histories[key][0] != state:
         _histories[key] = state, _read_blobs(top, _withheld_blobs(top, secret_files))
@@ -128,7 +128,7 @@ def _read(path: str, _stamp: object, is_secret: bool) -> Withheld:
 
 
 def _scan(secret_files: SecretFiles) -> list[str]:
-    key = secret_files.root, secret_files.patterns
+    key = secret_files.root, secret_files.exclusions
     valid_until, found = _scans.get(key, (0, []))
     if time.monotonic() < valid_until:
         return found
@@ -170,8 +170,8 @@ def _withheld_blobs(top: Path, secret_files: SecretFiles) -> dict[str, bool]:
     changes = _git(top, "diff-tree", "--stdin", "--root", "-r", "-z", "--no-renames", stdin=commits)
     for old, new, name in _CHANGED_BLOB.findall(os.fsdecode(changes)):
         named += [(new, name), (old, name)]
-    paths = {name: f"{top}/{name}" for _, name in named}
-    withheld = {name for name, path in paths.items() if path in secret_files and not secret_files.is_unmasked(path)}
+    names = {name for _, name in named}
+    withheld = {name for name in names if f"{top}/{name}" in secret_files}
     blobs: dict[str, bool] = {}
     for blob, name in named:
         if name in withheld and blob.strip("0") and len(blobs) < _MAX_FILES:
