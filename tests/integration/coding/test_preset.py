@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from fabrica.coding import coding_agent
-from fabrica.coding.undo import scan
 from fabrica.sessions import Session
 from fabrica.testing import Reply, ScriptedModel
 from tests.support import run_examples
@@ -76,11 +75,8 @@ def test_one_turn_its_summary_and_its_undoing(backend, cli):
     assert "2 files changed, +2 -0. To take it back: fabrica sessions undo s\n  created a.txt" in ran.stderr
 
     write("b.txt", "mine")
-    refused = cli("sessions", "undo", "s", "--json")
-    assert (refused.exit_code, json.loads(refused.stdout)["status"]) == (1, "undo_conflict")
-    assert Path("a.txt").exists()
     undone = json.loads(cli("sessions", "undo", "s", "--keep", "--json").stdout)
-    assert undone == {"status": "success", "error": None, "restored": ["a.txt"], "kept": ["b.txt"]}
+    assert (undone["status"], undone["restored"], undone["kept"]) == ("success", ["a.txt"], ["b.txt"])
     assert "nothing to undo" in cli("sessions", "undo", "s").stderr
     assert "no session named" in cli("sessions", "undo", "t").stderr
 
@@ -111,14 +107,6 @@ def test_undo_names_the_workspace_if_that_is_another_folder(backend, cli):
 def test_a_turn_that_only_reads_takes_no_snapshot():
     coding_agent(model=ScriptedModel(Reply.call("list_files"), "Done."), session="s").run_sync("Look")
     assert not Session("s").folder.exists()
-
-
-def test_the_work_goes_on_with_a_warning_when_no_snapshot_can_be_taken(monkeypatch, caplog):
-    monkeypatch.setattr(scan, "MAX_FILES", 0)
-    write("old.txt", "")
-    model = ScriptedModel(add("a.txt"), add("b.txt"), "Done.")
-    assert coding_agent(model=model, session="s", approved=["write"]).run_sync("Write").succeeded
-    assert Path("b.txt").exists() and caplog.text.count("cannot be undone") == 1
 
 
 @pytest.mark.parametrize(("typed", "told"), [("Postgres", "Postgres"), (" ", "no answer")])

@@ -213,6 +213,7 @@ def test_a_patch_that_misses_shows_the_nearest_lines(chunks, shown):
         ("mkdir -p .git/hooks; ln -s ../../check.sh .git/hooks/pre-commit", "check.sh"),
         ("git config include.path ../shared.gitconfig", "shared.gitconfig"),
         ("touch strip.py; git config filter.strip.clean 'python strip.py'", "strip.py"),
+        ("git init -q inner; git -C inner config core.hooksPath ci", "inner/ci/pre-commit"),
     ],
 )
 def test_what_runs_at_a_commit_takes_its_own_question(setup, path):

@@ -366,3 +366,18 @@ def test_a_line_far_down_a_long_file(call):
         assert call("read_file", path="log", start_line=number, max_lines=1).result_text.startswith(
             f"{number}\t{number}\n"
         )
+
+
+@pytest.mark.parametrize("context", [1, 3])
+def test_a_search_gives_context_as_grep_does(call, context):
+    chance = random.Random(context)
+    files = {f"f{n}": "\n".join(chance.choices(["hit", "a", "", "b c"], [1, 3, 1, 1], k=n * 5)) for n in range(9)}
+    make(files)
+    expected = subprocess.run(["grep", f"-nC{context}", "hit", *files], capture_output=True, text=True, check=True)
+    assert call("search_files", pattern="hit", context=context).result_text + "\n" == expected.stdout
+
+
+def test_context_lines_are_masked_and_limited(call):
+    make({"a": f"hit\n{TOKEN}\n", "b": ("x" * 200 + "\n") * 100 + ("hit\n" + ("x" * 200 + "\n") * 100) * 50})
+    text = call("search_files", pattern="hit", context=50).result_text
+    assert f"a-2-{MASK}" in text and text.endswith("matches; narrow the search]") and len(text) < 81_000

@@ -4,7 +4,6 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 
 from fabrica.core.errors import ToolError
@@ -83,6 +82,7 @@ class Folder:
         self._shown_prefix = self._prefix if is_added else ""
         private = [*private_paths(settings), os.path.realpath(paths.cache_dir()), git_folder_behind(self.root / GIT)]
         self._private = tuple(f"{path}/".casefold() for path in private if path)
+        self._hooks: dict[Path, tuple[str, ...]] = {}  # of the root, and of repositories below it
         self.secret_files = SecretFiles(self.root, settings)
         self.masker = Masker(self.secret_files)
 
@@ -112,11 +112,13 @@ class Folder:
         """Whether Git or a hook manager would run this resolved file, or take from it what to run."""
         if any(part.casefold() in HOOK_NAMES for part in relative.parts):
             return True
-        return f"{self._prefix}{relative}/".casefold().startswith(self._hook_prefixes)
-
-    @cached_property
-    def _hook_prefixes(self) -> tuple[str, ...]:
-        return tuple(f"{path}/".casefold() for path in hook_paths(self.root))
+        for folder in relative.parents:
+            top = self.root / folder
+            if top not in self._hooks and (top == self.root or os.path.lexists(top / GIT)):
+                self._hooks[top] = tuple(f"{path}/".casefold() for path in hook_paths(top))
+            if f"{self._prefix}{relative}/".casefold().startswith(self._hooks.get(top, ())):
+                return True
+        return False
 
     def masked(self, relative: Path, text: str) -> tuple[str, int]:
         """A file's text as a model sees it, and the number of secrets in it."""

@@ -81,20 +81,33 @@ class ReadTools:
         return "\n".join([*(sorted(names[:_MAX_LISTED]) or ["[no files]"]), *notes])
 
     async def search_files(
-        self, pattern: _Pattern, path: str = ".", glob: _Pattern | None = None, ignore_case: bool = False
+        self,
+        pattern: _Pattern,
+        path: str = ".",
+        glob: _Pattern | None = None,
+        ignore_case: bool = False,
+        context: Annotated[int, Field(ge=0, le=50)] = 0,
     ) -> str:
         """Find the lines that match a regular expression, as `file:line:text`. What .gitignore names is left out.
 
         Args:
             pattern: In Python's syntax. It is matched against one line at a time.
             path: A folder or a file, relative to the workspace.
-            glob: Only files that match, such as `*.py`, `*.{ts,tsx}`, `src/**/test_*` or `!*.lock`.
+            glob: As for list_files.
+            context: Lines to show around each match, which can save a read.
         """
         workspace = self.workspace()
         for folder in workspace.folders:
             await in_thread(folder.masker.read_history)  # here it is remembered from one search to the next
         roots = [str(folder.root) for folder in workspace.folders]
-        query = {"pattern": pattern, "path": path, "glob": glob, "ignore_case": ignore_case, "seconds": SEARCH_SECONDS}
+        query = {
+            "pattern": pattern,
+            "path": path,
+            "glob": glob,
+            "ignore_case": ignore_case,
+            "context": context,
+            "seconds": SEARCH_SECONDS,
+        }
         # The same packages as ours, but never a module that lies in the workspace under the name of one.
         packages = os.pathsep.join(
             each for each in sys.path if os.path.isabs(each) and os.path.realpath(each) not in roots

@@ -7,7 +7,7 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 
 from fabrica.core.errors import FabricaError, ToolError
@@ -18,6 +18,7 @@ from fabrica.tools.files.walk import Walk
 
 _MAX_MATCHES = 200
 _MAX_MATCH_CHARS = 250
+_MAX_RESULT_CHARS = 80_000
 _WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")  # UTF-16 and UTF-32, where a needle has other bytes
 
 
@@ -25,7 +26,9 @@ class _OutOfTimeError(BaseException):
     pass
 
 
-def search(workspace: Workspace, pattern: str, path: str, glob: str | None, ignore_case: bool, seconds: float) -> str:
+def search(
+    workspace: Workspace, pattern: str, path: str, glob: str | None, ignore_case: bool, context: int, seconds: float
+) -> str:
     try:
         regex = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
     except (re.error, RecursionError, OverflowError) as error:
@@ -34,13 +37,15 @@ def search(workspace: Workspace, pattern: str, path: str, glob: str | None, igno
         walk = Walk(workspace, path)
     found: list[str] = []
     notes = []
+    room = _MAX_RESULT_CHARS
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds)
-        for line in _matches(workspace, walk, glob, regex):
-            if len(found) == _MAX_MATCHES:
-                notes.append(f"[stopped at {_MAX_MATCHES} matches; narrow the search]")
+        for passage in _matches(workspace, walk, glob, regex, context):
+            room -= len(passage)
+            if len(found) == _MAX_MATCHES or room < 0:
+                notes.append(f"[stopped at {len(found)} matches; narrow the search]")
                 break
-            found.append(line)
+            found.append(passage if found else passage.removeprefix("--\n"))
         signal.setitimer(signal.ITIMER_REAL, 0)
     except _OutOfTimeError:
         problem = f"The search stopped after {seconds:g} s. Use a simpler pattern, or narrow it with path or glob."
@@ -50,7 +55,7 @@ def search(workspace: Workspace, pattern: str, path: str, glob: str | None, igno
     return "\n".join([*(found or ["[no matches]"]), *walk.notes(), *notes])
 
 
-def _matches(workspace: Workspace, walk: Walk, glob: str | None, regex: re.Pattern[str]) -> Iterator[str]:
+def _matches(workspace: Workspace, walk: Walk, glob: str | None, regex: re.Pattern[str], context: int) -> Iterator[str]:
     ignore_case = bool(regex.flags & re.IGNORECASE)
     choices = needles(regex)
     wanted = file_filter(regex)
@@ -63,9 +68,34 @@ def _matches(workspace: Workspace, walk: Walk, glob: str | None, regex: re.Patte
         if wanted and not wanted.search(text):
             continue
         lines = Lines.of_file(walk.folder, os.path.realpath(walk.folder.root / name), text)
-        for number, line in lines.holding(choices[0] if choices else (), ignore_case=ignore_case):
-            if quick.search(line) and (match := regex.search(line)):
-                yield f"{walk.folder.name_of(name)}:{number}:{shortened(line, _MAX_MATCH_CHARS, match.start())}"
+        candidates = lines.holding(choices[0] if choices else (), ignore_case=ignore_case)
+        yield from _with_context(walk.folder.name_of(name), lines, _matching(candidates, quick, regex), context)
+
+
+def _matching(
+    candidates: list[tuple[int, str]], quick: re.Pattern[str], regex: re.Pattern[str]
+) -> Iterator[tuple[int, str]]:
+    for number, line in candidates:
+        if quick.search(line) and (match := regex.search(line)):
+            yield number, shortened(line, _MAX_MATCH_CHARS, match.start())
+
+
+def _with_context(name: str, lines: Lines, matches: Iterator[tuple[int, str]], context: int) -> Iterator[str]:
+    """A passage for each match, in grep's form. No line is shown twice."""
+    if not context:
+        yield from (f"{name}:{number}:{text}" for number, text in matches)
+        return
+
+    def between(first: int, end: int) -> list[str]:
+        texts = lines.starting_at(first, end - first, _MAX_RESULT_CHARS, _MAX_MATCH_CHARS) if first < end else []
+        return [f"{name}-{number}-{shortened(text, _MAX_MATCH_CHARS)}" for number, text in enumerate(texts, first)]
+
+    unshown = 0  # the first line after those that are shown
+    for (number, text), (following, _) in pairwise(chain(matches, [(len(lines) + 1, "")])):
+        first = max(number - context, unshown, 1)
+        gap = ["--"] if first > unshown else []
+        unshown = min(number + context + 1, following)
+        yield "\n".join([*gap, *between(first, number), f"{name}:{number}:{text}", *between(number + 1, unshown)])
 
 
 def _holds(data: bytes, choices: list[list[bytes]]) -> bool:
