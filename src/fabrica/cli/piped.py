@@ -11,7 +11,7 @@ MAX_INPUT_BYTES = 16 * 2**20
 
 
 def piped_text() -> str:
-    """Empty if standard input is a terminal."""
+    """Empty if standard input is a terminal. A byte that is not UTF-8 is spelled out, so that nothing is lost."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     reminder = threading.Timer(3, note, ["Reading standard input until it closes. To skip it, add: < /dev/null"])
@@ -29,5 +29,4 @@ def piped_text() -> str:
     except InputError:
         if b"\0" in data:
             raise InputError("The piped input is binary, not text. For an image, use --image FILE.") from None
-    note("Warning: the piped input is not all UTF-8. The other bytes were replaced.")
-    return decode_text(data.decode(errors="replace").encode(), "The piped input")
+    return decode_text(data.decode(errors="backslashreplace").encode(), "The piped input")

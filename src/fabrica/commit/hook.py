@@ -30,9 +30,9 @@ def install(repository: Repository, options: Sequence[str] = ()) -> Path:
     # -P: a folder named `fabrica` in the repository must not be what runs.
     arguments = shlex.join(["-P", "-m", "fabrica", "git-hook", "run", *options])
     command = f"{shlex.quote(sys.executable)} {arguments}"
-    is_shared = is_husky or _is_in_work_tree(repository, path)
+    is_shared = is_husky or not path.is_relative_to(_common_git_folder(repository))
     if is_shared:
-        # The team shares this file. So the path stays in this clone's settings, and nobody else's commit is sent.
+        # A team or other repositories share this file. The path stays in this clone's settings, so only it is sent.
         command = f'[ -z "$(git config {_PYTHON_KEY})" ] || "$(git config {_PYTHON_KEY})" {arguments}'
         repository.read("config", "--local", _PYTHON_KEY, sys.executable)
     if is_husky and not (path.parent / "_" / path.name).exists():
@@ -52,8 +52,6 @@ def install(repository: Repository, options: Sequence[str] = ()) -> Path:
         raise CommitError(
             f"Cannot write {path}: {error.strerror}. Check `git config core.hooksPath`.", code="hook_not_written"
         ) from None
-    if not is_shared and not path.is_relative_to(_common_git_folder(repository)):
-        _log.warning("The hook is outside this repository: it sends the commits of every repository that uses it.")
     return path
 
 
@@ -105,10 +103,6 @@ def _place(repository: Repository) -> tuple[Path, bool]:
     folder = repository.git_path("hooks").resolve()
     is_husky = folder.name == "_" and (folder.parent.name == ".husky" or (folder / "husky.sh").exists())
     return (folder.parent if is_husky else folder) / _NAME, is_husky
-
-
-def _is_in_work_tree(repository: Repository, path: Path) -> bool:
-    return path.is_relative_to(repository.root) and not path.is_relative_to(_common_git_folder(repository))
 
 
 def _common_git_folder(repository: Repository) -> Path:

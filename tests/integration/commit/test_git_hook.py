@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fabrica.testing import Fault
-from tests.support.git import MESSAGE, draft, prompts
+from tests.support.git import MESSAGE, Repo, draft, prompts
 
 HOOK = ".git/hooks/prepare-commit-msg"
 
@@ -85,7 +85,10 @@ def test_a_hook_that_the_team_shares_runs_only_in_a_clone_that_asked_for_it(repo
     assert (repo.last_message(), len(backend.requests)) == (MESSAGE, 1)
 
 
-def test_a_hook_for_many_repositories_is_installed_with_a_warning(repo, cli, home):
-    assert cli("git-hook", "install").stderr == ""
-    repo.git("config", "--global", "core.hooksPath", home / "hooks")
-    assert "every repository that uses it" in cli("git-hook", "install").stderr
+def test_a_global_hook_sends_only_the_repositories_that_installed_it(repo, cli, backend, home):
+    (home / ".gitconfig").write_text(f"[core]\nhooksPath = {home / 'hooks'}\n")
+    assert cli("git-hook", "install").exit_code == 0
+    Repo(home / "other").stage().git("-c", "core.editor=echo mine >", "commit")
+    assert backend.requests == []
+    repo.stage().git("-c", "core.editor=true", "commit")
+    assert len(backend.requests) == 1
