@@ -66,6 +66,7 @@ nav:
       - reference/settings.md
       - reference/troubleshooting.md
       - reference/limits.md
+      - reference/undo.md
       - reference/credits.md
       - reference/git-tools.md
       - reference/manifest.md

@@ -56,7 +56,7 @@ def test_approvals_live_output_diffs_and_undo(backend, columns):
 
         terminal.say("/diff", until="-one\n+three")
         Path("a.txt").write_text("mine\n")
-        terminal.say("/undo", until="lose those changes?")
+        terminal.say("/undo", until="Redo can bring them back.")
         terminal.answer("[y/N]", "y")
         terminal.wait_for("restored a.txt")
         terminal.say("/exit", until="To come back: fabrica code --session code-")

@@ -20,6 +20,7 @@ from fabrica.tools.shell.repositories import Repository
 
 MAX_FILE_BYTES = 64 * 2**20  # of a file that Git does not track
 MAX_IGNORED_FILES = 20_000  # in one ignored folder
+_MAX_DATED_FILES = 200_000  # in one folder that is not entered
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".cache", ".vite"})
 _DEPENDENCIES = frozenset({"node_modules", "bower_components", "site-packages", ".pnpm-store", ".tox", ".nox"})
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
@@ -141,7 +142,8 @@ def was_written(folder: str, spans: Sequence[tuple[int, int]]) -> bool:
         """Making a cache also dates the folder that holds it."""
         return is_within(path) and not any(is_within(f"{path}/{name}") for name in CACHES)
 
-    return has_changed(folder) or any(has_changed(entry.path) for entry in files_below(folder, frozenset()))
+    entries = islice(files_below(folder, frozenset()), _MAX_DATED_FILES)
+    return has_changed(folder) or any(has_changed(entry.path) for entry in entries)
 
 
 def index_stamp(repository: Repository | None) -> int:

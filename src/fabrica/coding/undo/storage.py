@@ -14,6 +14,7 @@ from fabrica.coding.undo.contents import Contents
 from fabrica.coding.undo.ledger import FILE_NAME, Ledger, open_ledger
 from fabrica.coding.undo.scan import TooManyFilesError
 from fabrica.coding.undo.snapshots import Snapshots, git_dir_name
+from fabrica.core.errors import FabricaError
 from fabrica.sessions import Session
 from fabrica.sessions.store import Store
 from fabrica.system.settings import Settings
@@ -63,7 +64,7 @@ class Storage:
             for snapshots in sorted(affected, key=lambda each: each.root):
                 stack.enter_context(snapshots.locked())
                 _catch_up(snapshots)
-                stack.callback(_catch_up, snapshots, paths)
+                stack.callback(_explain, snapshots, paths)
             yield main.contents
 
 
@@ -80,6 +81,12 @@ def prune(store: Store) -> None:
                 ledger.remove_unused_contents()
 
 
-def _catch_up(snapshots: Snapshots, explained: Collection[str] = ()) -> None:
+def _catch_up(snapshots: Snapshots) -> None:
     with suppress(TooManyFilesError):  # the ledgers say so
-        snapshots.catch_up(explained)
+        snapshots.catch_up()
+
+
+def _explain(snapshots: Snapshots, paths: Collection[str]) -> None:
+    """The files are written by now, so a failure here must not pass for theirs."""
+    with suppress(FabricaError, OSError):
+        snapshots.catch_up(paths)
