@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlwt
 
 from fabrica import Agent, InputError
 from fabrica.batch import run_batch, run_batch_sync
@@ -130,3 +131,17 @@ async def test_what_cannot_be_read_or_saved_is_refused_before_any_row_runs(monke
     monkeypatch.setattr(frames, "MAX_PARQUET_CELLS", 99)
     with pytest.raises(InputError, match="unpacks to over"):
         await run_batch(agent, "in.parquet")
+
+
+async def test_the_old_excel_format_shows_its_numbers_and_merges_too():
+    book = xlwt.Workbook()
+    book.add_sheet("Empty")
+    sheet = book.add_sheet("Data")
+    sheet.write(1, 1, "region")
+    sheet.write(1, 2, "value")
+    sheet.write_merge(2, 4, 1, 1, "North")
+    for row, (value, code) in enumerate([(0.15, "0%"), (501, "00000"), (2.5, "General")], 2):
+        sheet.write(row, 2, value, xlwt.easyxf(num_format_str=code))
+    book.save("in.xls")
+    report = await run_batch(echo(), "in.xls", prompt="{region} {value}")
+    assert outputs(report) == ["North 15%", "North 00501", "North 2.5"]

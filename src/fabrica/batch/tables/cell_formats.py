@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import sys
 import zipfile
 from collections.abc import Iterator
 from itertools import repeat
@@ -59,6 +60,25 @@ def xlsx_codes(archive: zipfile.ZipFile, sheet: str) -> Iterator[dict[int, str]]
         yield from repeat({}, number - done - 1)
         yield {column: code for column, cell in _xlsx_cells(row) if (code := codes.get(cell.get("s", "0")))}
         done = number
+
+
+def xls_codes(data: bytes, sheet: str) -> Iterator[dict[int, str]]:
+    """The same for the old binary format."""
+    import xlrd
+
+    try:
+        book = xlrd.open_workbook(
+            file_contents=data, formatting_info=True, on_demand=True, ragged_rows=True, logfile=sys.stderr
+        )
+        rows = book.sheet_by_name(sheet).get_rows()
+    except Exception:  # it is stricter than Calamine, whose values stand without their formats
+        return
+    known = {key: _BUILT_IN.get(str(key), "") for key in book.format_map}
+    known |= {each.format_key: each.format_str for each in book.format_list}
+    codes = [known.get(style.format_key, "") for style in book.xf_list]
+    for row in rows:
+        numbers = ((column, cell) for column, cell in enumerate(row) if cell.ctype == xlrd.XL_CELL_NUMBER)
+        yield {column: codes[cell.xf_index] for column, cell in numbers if is_supported(codes[cell.xf_index])}
 
 
 def ods_texts(archive: zipfile.ZipFile, sheet: str) -> Iterator[dict[int, str]]:

@@ -22,7 +22,7 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import ParseError
 
-from fabrica.batch.tables.cell_formats import Layout, layout_of, ods_texts, xlsx_codes
+from fabrica.batch.tables.cell_formats import Layout, layout_of, ods_texts, xls_codes, xlsx_codes
 from fabrica.batch.tables.number_format import formatted, plain
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ def shown(value: object) -> str:
 
 
 def _cell(value: object, code: str | None, saved_text: str | None) -> object:
+    if type(value) is int:  # as .xls has them
+        value = float(value)
     if isinstance(value, float) and code and math.isfinite(value):
         return [formatted(value, code), value, code]
     if isinstance(value, float) and saved_text:
@@ -71,6 +73,8 @@ def _rows(sheet: "CalamineSheet", file: io.BytesIO) -> Iterator[tuple[int, list[
         codes = chain(xlsx_codes(archive, sheet.name), codes)
         texts = chain(ods_texts(archive, sheet.name), texts)
         layout = layout_of(archive, sheet.name)
+    else:
+        codes = chain(xls_codes(file.getvalue(), sheet.name), codes)
     if not sheet.start:
         return
     first = sheet.start[1]  # Calamine gives the empty rows above, but no empty columns
