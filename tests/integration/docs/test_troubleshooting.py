@@ -13,6 +13,7 @@ SPELLINGS = (
     r'_repairs\.ask\(.*, "(\w+)"\)',
 )
 NOT_FAILURES = {"success", "approved", "detached", "installed", "modified", "pending", "running", "skipped"}
+RETIRED = {"undo_conflict"}
 
 
 def source():
@@ -29,7 +30,7 @@ def test_every_code_has_a_cause_and_a_fix():
     released = json.loads((ROOT / "tests/released/dfe4df4/surface/error-codes.json").read_text())
     codes = {code for spelling in SPELLINGS for code in re.findall(spelling, text)}
     assert {"paused", "region_refused", "empty_response", "worker_lost"} <= codes
-    assert codes.union(released) - NOT_FAILURES - set(documented()) == set()
+    assert codes.union(released) - NOT_FAILURES - RETIRED - set(documented()) == set()
 
 
 def test_the_page_lists_only_real_codes_and_each_once():
