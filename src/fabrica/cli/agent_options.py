@@ -86,6 +86,12 @@ _options = stack(
     ),
     click.option("--allow-network", is_flag=True, help="Let commands in the sandbox use the network."),
     click.option(
+        "--no-sandbox",
+        is_flag=True,
+        default=None,
+        help="Run commands unconfined. Only for a container that you throw away.",
+    ),
+    click.option(
         "--mcp-config", type=click.Path(dir_okay=False), help="Use the tools of the MCP servers in this file."
     ),
     click.option(
@@ -126,6 +132,8 @@ def agent_options(command: Command) -> Command:
     def with_spec(*arguments: Any, **values: Any) -> Any:
         _take_instructions_file(values)
         spec = _checked(_take_spec(values))
+        if "settings" in values:  # else the command loads them, from its flags
+            values["settings"] = _with_sandbox_flag(values.pop("no_sandbox"), spec, values["settings"])
         return command(*arguments, spec=spec, **values)
 
     return _options(with_spec)
@@ -152,6 +160,7 @@ def conversation_options(command: Command, *, coding: bool = False) -> Command:
         if coding or spec.coding:
             _refuse_fewer_tools(named_sets)
             spec = replace(spec, coding=True, tools=tuple(dict.fromkeys((*CODING_SETS, *spec.tools))))
+        settings = _with_sandbox_flag(values.pop("no_sandbox"), spec, settings)
         return command(*arguments, spec=_checked(spec), settings=settings, session=session, **values)
 
     return _session_options(_options(with_spec))
@@ -192,6 +201,15 @@ def _with_defaults(spec: AgentSpec, given: Collection[str], settings: Settings) 
         raise ConfigurationError(f"{settings.sources['tools']}: `tools` names {unknown[0]!r}. The sets are: {choices}.")
     defaults = {key: getattr(settings, key) for key in ("instructions", "tools", "mcp_config") if key not in given}
     return replace(spec, **{key: value for key, value in defaults.items() if value})
+
+
+def _with_sandbox_flag(no_sandbox: bool | None, spec: AgentSpec, settings: Settings) -> Settings:
+    """It is a setting and no part of the spec, so a stored session or a submitted batch never carries it."""
+    if not no_sandbox:
+        return settings
+    if "shell" not in spec.tools:
+        raise click.UsageError("--no-sandbox is for commands. Add --tools shell.")
+    return replace(settings, no_sandbox=True, sources={**settings.sources, "no_sandbox": "--no-sandbox"})
 
 
 def _checked(spec: AgentSpec) -> AgentSpec:

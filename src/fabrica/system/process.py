@@ -17,6 +17,7 @@ from fabrica.core.threads import in_thread, is_abandoned
 
 _POLL_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0  # a descendant that left the process group may hold the pipes open for ever
+_open_to_commands: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,20 @@ def child_environment(**extra: str) -> dict[str, str]:
 
 
 def search_path() -> str:
+    """PATH for the programs that we run unconfined. It has no folder in which a model's command can put one."""
+    writable = tuple(_open_to_commands)
+    folders = [each for each in path_folders() if not f"{os.path.realpath(each)}/".startswith(writable)]
+    return os.pathsep.join(folders) or os.defpath
+
+
+def path_folders() -> list[str]:
     """PATH without its relative entries, which would find a program in a cloned repository."""
-    return os.pathsep.join(filter(os.path.isabs, os.get_exec_path())) or os.defpath
+    return list(filter(os.path.isabs, os.get_exec_path())) or os.defpath.split(os.pathsep)
+
+
+def note_open_to_commands(folder: str | os.PathLike[str]) -> None:
+    """Keep this resolved folder out of `search_path` from now on. It may hold an activated `.venv`."""
+    _open_to_commands.add(os.path.join(folder, ""))
 
 
 def run_process(

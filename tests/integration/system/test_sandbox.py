@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from fabrica.system.sandbox.bubblewrap import Sandbox, SandboxError, installatio
 from fabrica.system.secret_paths import private_paths
 from fabrica.system.settings import load_settings
 from tests.support import missing, wait_until
+from tests.support.shell import is_running
 
 
 def confined(folder, **options):
@@ -47,14 +47,6 @@ def escaping_child():
     """A marker, and a command that starts a child with it in a session of its own."""
     marker = uuid.uuid4().hex
     return marker, f"setsid sh -c 'touch started; sleep 60; : {marker}' >/dev/null 2>&1 &"
-
-
-def is_running(marker):
-    for command_line in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            if marker.encode() in command_line.read_bytes():
-                return True
-    return False
 
 
 def test_the_system_is_read_only_and_tmp_is_private(work):

@@ -87,7 +87,7 @@ def command(
         refuse(["judge_model"], "needs --judge CRITERION.")
     require_approvals(spec)
     settings = load_settings(
-        **{key: flags.pop(key) for key in ("provider", "reasoning_effort", "verbosity", "base_url")}
+        **{key: flags.pop(key) for key in ("provider", "reasoning_effort", "verbosity", "base_url", "no_sandbox")}
     )
     job = BatchJob(spec, settings)
     candidates = [job.candidate(name) for name in models]

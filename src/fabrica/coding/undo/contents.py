@@ -17,7 +17,7 @@ from pathlib import Path
 
 from fabrica.core.errors import FabricaError
 from fabrica.system.files import write_atomic
-from fabrica.system.process import run_process
+from fabrica.system.process import run_process, search_path
 
 Tree = Mapping[str, tuple[int, str]]  # path -> mode and blob
 Source = bytes | str | Path  # a content, or the file or link that holds it
@@ -119,7 +119,7 @@ class Contents:
     def _git(self, *arguments: str, index: str = "no-index", stdin: bytes = b"") -> bytes:
         # With no HOME and no system file, Git reads no settings but these.
         environment = {
-            "PATH": os.pathsep.join(filter(os.path.isabs, os.get_exec_path())),
+            "PATH": search_path(),
             "GIT_DIR": str(self.git_dir),
             "GIT_INDEX_FILE": index,
             "GIT_CONFIG_NOSYSTEM": "1",

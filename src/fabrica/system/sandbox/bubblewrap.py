@@ -225,7 +225,8 @@ class _Status:
 
     def checked(self, result: ProcessResult) -> ProcessResult:
         if result.returncode > 0 and "exit-code" not in self._report():
-            raise SandboxError(f"The sandbox could not start the command: {_complaint(result)}")
+            reason = f": {_complaint(result)}" if result.stderr else "."  # or `on_stderr` has it
+            raise SandboxError(f"The sandbox could not start the command{reason}")
         return result
 
     def close(self) -> None:
@@ -294,7 +295,7 @@ def _support() -> _Support:
     return _probe(search_path())
 
 
-@cache  # also so that a `bwrap` which a command has put on PATH is never run
+@cache
 def _probe(path: str) -> _Support:
     if sys.platform != "linux":
         return _Support("bubblewrap runs only on Linux.")

@@ -14,7 +14,6 @@ import ctypes
 import fcntl
 import marshal
 import os
-import signal
 import struct
 import sys
 
@@ -25,6 +24,7 @@ _NS_GET_USERNS = 0xB701
 _SEALED = 0b1111  # read-only, nosuid, nodev, noexec
 _REMOUNT, _BIND, _RECURSIVE = 0x20, 0x1000, 0x4000
 _DETACH = 2
+_SIGPIPE, _SIGXFSZ = 13, 25  # importing `signal` would double the time of this script
 _COPY = b"/proc"  # a folder that every sandbox has, and that no plan names
 _OVERLAY = b"lowerdir=real,upperdir=writes/upper,workdir=writes/work,userxattr,volatile"
 
@@ -46,8 +46,8 @@ def _main() -> None:
     os.chdir("/")
     if plan["steps"]:
         _hide_later(plan["steps"])
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
-        signal.signal(number, signal.SIG_DFL)
+    for number in (_SIGPIPE, _SIGXFSZ):  # Python ignores these, and the command would inherit that
+        _libc.signal(number, None)
     os.execv(command[0], command)
 
 

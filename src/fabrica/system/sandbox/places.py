@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from fabrica.system.process import search_path
+from fabrica.system.process import path_folders
 from fabrica.system.sandbox import toolchains
 from fabrica.system.sandbox.bubblewrap import SYSTEM, homes
 from fabrica.system.sandbox.redaction import public_value, without_secrets
@@ -23,6 +23,7 @@ _PATH_VARIABLES = {*_DEFAULTS, *_VARIABLE.findall(" ".join(map(repr, TOOLCHAINS.
 _OTHER_VARIABLES = re.compile("|".join(word for each in TOOLCHAINS.values() for word in each.variables.split()))
 _PROXY_VARIABLES = re.compile(r"(?i)(https?|all|no)_proxy")
 _STANDARD_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
+_SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in SYSTEM)
 _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z]/")  # on PATH under WSL: slow to list, and nothing there runs in a sandbox
 _SHARED_BY = ("HOME", *TOOLCHAINS["any"].locations)
 _LIBRARY_FOLDERS = ("lib", "lib64", "libexec")
@@ -45,7 +46,8 @@ class Places:
         places = cls()
         opened = [Path(path) for path in settings.sandbox_paths if os.path.exists(path)]
         installs = [path for folder in _program_folders(roots) for path in _needed_by(folder)]
-        installs += [folder / name for folder in roots[0].parents for name in toolchains.VERSION_FILES]
+        above = [folder / name for folder in roots[0].parents for name in toolchains.VERSION_FILES]
+        installs += [path for path in above if os.path.isfile(path) and not path.is_symlink()]
         caches: list[Path] = []
         for toolchain in TOOLCHAINS.values():
             installs += _expanded(toolchain.installs)
@@ -53,12 +55,12 @@ class Places:
             places.credentials += _expanded(toolchain.credentials)
             places.add_settings(_expanded(toolchain.settings), toolchain.kept)
         closed = _prefixes([*roots, *private])
-        usable = [path for path in (*installs, *caches) if os.path.exists(path) and not _is_shared(path)]
-        for path in _outermost([path for path in (*opened, *usable) if not _real(path).startswith(closed)]):
+        usable = [path for path in dict.fromkeys([*installs, *caches]) if os.path.exists(path) and not _is_shared(path)]
+        shown = [path for path in (*opened, *usable) if not _real(path).startswith(closed)]
+        for path in _outermost(shown):
             places.add(path, is_cache=path in caches)
-        for path in filter(os.path.isdir, dict.fromkeys([*opened, *usable])):
-            if not _real(path).startswith(closed):
-                places.guard(path)
+        for path in filter(os.path.isdir, shown):
+            places.guard(path)
         folders = _expanded(" ".join(f"${name}" for name in _DEFAULTS))
         places.blank = [path for path in (home_folder(), Path("/var/tmp"), *folders) if path.is_dir()]
         places.credentials = [path for path in places.credentials if path not in opened]
@@ -95,7 +97,7 @@ def passed_variables(settings: Settings, *, network: bool) -> dict[str, str]:
         elif _OTHER_VARIABLES.fullmatch(name) and (public := public_value(name, value)) is not None:
             passed[name] = public
     passed.pop("FABRICA_API_KEY", None)
-    return passed | {"PATH": search_path(), "HOME": str(home_folder())}
+    return passed | {"PATH": os.pathsep.join(path_folders()), "HOME": str(home_folder())}
 
 
 def home_folder() -> Path:
@@ -115,7 +117,10 @@ def _expanded(entries: str) -> list[Path]:
     for entry in entries.split():
         start, slash, rest = entry.partition("/")
         for folder in _spellings(start):
-            found += map(Path, glob.glob(glob.escape(folder) + slash + rest))
+            if "*" in rest:
+                found += map(Path, glob.glob(f"{glob.escape(folder)}/{rest}"))
+            elif os.path.exists(folder + slash + rest):
+                found.append(Path(folder + slash + rest))
     return found
 
 
@@ -134,7 +139,7 @@ def _spellings(entry: str) -> list[str]:
 def _program_folders(roots: Sequence[Path]) -> Iterator[Path]:
     """A folder of the workspace is left out, since a command could put a link to anything there."""
     workspace = _prefixes(roots)
-    for folder in dict.fromkeys([*search_path().split(os.pathsep), os.path.join(sys.base_prefix, "bin")]):
+    for folder in dict.fromkeys([*path_folders(), os.path.join(sys.base_prefix, "bin")]):
         is_in_workspace = f"{folder}/".startswith(workspace) or _real(folder).startswith(workspace)
         if folder not in _STANDARD_PROGRAMS and not is_in_workspace and not _WINDOWS_DRIVE.match(folder):
             yield Path(folder)
@@ -142,19 +147,22 @@ def _program_folders(roots: Sequence[Path]) -> Iterator[Path]:
 
 def _needed_by(folder: Path) -> list[Path]:
     """A folder of programs, what is installed beside it, and the same for the programs that its links lead to."""
-    needed = [folder, *_installed_with(folder)]
+    needed = [] if _is_system(folder) else [folder, *_installed_with(folder)]
     programs = _linked_programs(folder, _changed(folder))
     for parent in {program.parent for program in programs}:
         needed += _installed_with(parent)
-    return [path for path in (*needed, *programs) if not str(path).startswith(_prefixes(SYSTEM))]
+    return [*needed, *programs]
 
 
 def _installed_with(folder: Path) -> list[Path]:
+    if "node_modules" in folder.parts:  # a package may load any other of the outermost one
+        return [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
     prefix = folder.parent if folder.name in ("bin", "sbin", "shims", "condabin") else folder
-    is_installation = any(glob.glob(mark, root_dir=prefix) for mark in toolchains.INSTALLATION_MARKS)
     if _is_shared(prefix):
         return [prefix / name for name in _LIBRARY_FOLDERS]
-    return [prefix] if is_installation else [prefix / name for name in (*_LIBRARY_FOLDERS, "share", "include")]
+    if any(glob.glob(mark, root_dir=prefix) for mark in toolchains.INSTALLATION_MARKS):
+        return [prefix]
+    return [prefix / name for name in (*_LIBRARY_FOLDERS, "share", "include")]
 
 
 @lru_cache(maxsize=256)
@@ -165,7 +173,8 @@ def _linked_programs(folder: Path, changed: int) -> list[Path]:
         path = folder / name
         if path.is_symlink() and os.path.isfile(path) and os.access(path, os.X_OK):
             found += [Path(os.path.normpath(folder / os.readlink(path))), path.resolve()]
-    return [path for path in found if path.parent != folder and not is_secret_file(str(path))]
+    elsewhere = [path for path in found if path.parent != folder and not _is_system(path)]
+    return [path for path in elsewhere if not is_secret_file(str(path))]
 
 
 @lru_cache(maxsize=256)
@@ -180,6 +189,11 @@ def _changed(folder: Path) -> int:
 
 def _names(folder: Path) -> list[str]:
     return os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+
+
+def _is_system(path: Path) -> bool:
+    """Whether every sandbox shows this path already, as it is spelled."""
+    return str(path).startswith(_SYSTEM_PREFIXES) and _real(path).startswith(_SYSTEM_PREFIXES)
 
 
 def _is_shared(path: Path) -> bool:

@@ -38,9 +38,7 @@ def run(sandbox: Sandbox, command: Sequence[str], **options: Any) -> ProcessResu
         if not any(layer.is_relative_to(path) for layer in sandbox.layers):
             env = {name: value for name, value in env.items() if value != str(path)}
     # srt itself is not confined, so it gets nothing that a command can write: not that HOME, nor the workspace's PATH.
-    roots = tuple(os.path.join(root, "") for root in resolved([sandbox.working_directory, *sandbox.write]))
-    folders = [each for each in search_path().split(os.pathsep) if not f"{os.path.realpath(each)}/".startswith(roots)]
-    outer = {"PATH": os.pathsep.join(folders), "HOME": os.path.expanduser("~")}
+    outer = {"PATH": search_path(), "HOME": os.path.expanduser("~")}
     with tempfile.NamedTemporaryFile("w", dir=sandbox.enclosure.folder, suffix=".json") as settings:
         json.dump(_settings(sandbox, [home, temporary]), settings)
         settings.flush()

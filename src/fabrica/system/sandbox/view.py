@@ -92,7 +92,7 @@ class View:
             if stored := self._stored(path):
                 with suppress(FileExistsError), open(stored, "xb") as file:
                     file.write(content)
-            else:
+            elif os.path.isfile(path):  # else the mount would create it
                 real = path if self.access(path) == "hidden" else os.path.realpath(path)
                 self.files[real] = content
                 self._pin_above(real)

@@ -16,7 +16,6 @@ from fabrica.core.details import CommandDetails
 from fabrica.core.errors import ToolError
 from fabrica.core.threads import in_thread
 from fabrica.core.tools import ToolOutput
-from fabrica.system.process import ProcessResult
 from fabrica.system.sandbox.enclosure import SandboxError
 from fabrica.system.sandbox.runners import why_no_commands
 from fabrica.tools.approval import Action
@@ -30,6 +29,7 @@ from fabrica.tools.shell.running import MAX_RUNNING, Command, Commands
 _MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one variable
 _MAX_TYPED_BYTES = 1000 if sys.platform == "darwin" else 4000  # a terminal drops the rest of a longer line
 _FIRST_OUTPUT_SECONDS = 5
+_TOO_MANY = f"{MAX_RUNNING} commands are running already. Stop one with write_stdin."
 _CTRL_C = "\x03"
 _TITLES: dict[Kind, str] = {
     "read": "Run this in {root}",
@@ -75,7 +75,7 @@ class ShellTools:
         if not command.strip() or "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
             raise ToolError(f"A command is 1 to {_MAX_COMMAND_BYTES:,} bytes of text.", code="invalid_arguments")
         if background and len(self.commands.running()) >= MAX_RUNNING:
-            raise ToolError(f"{MAX_RUNNING} commands are running already. Stop one with write_stdin.", code="denied")
+            raise ToolError(_TOO_MANY, code="denied")
         workspace = self.workspace()
         kind = self._kind(workspace, command, access)
         launch = Launch(workspace, command, kind, network=kind == "network" or (self.allow_network and kind != "read"))
@@ -140,7 +140,10 @@ class ShellTools:
                 raise
             is_waited_for = not background and command.shell_exit_code is None
             timed_out = is_waited_for and command.is_running
-            if timed_out or len(self.commands.running()) >= MAX_RUNNING:
+            is_one_too_many = not is_waited_for and command.is_running and len(self.commands.running()) >= MAX_RUNNING
+            if is_one_too_many:
+                command.complaints += f"What it left running was stopped. {_TOO_MANY}".encode()
+            if timed_out or is_one_too_many:
                 await in_thread(command.stop)
             is_running = command.is_running and not command.is_stopped
             if is_running:
@@ -168,14 +171,15 @@ class ShellTools:
         text = await in_thread(command.output.read, _reporter())
         if not is_running:
             self.commands.forget(command)
+        complaints = command.complaints.decode(errors="replace").strip()
         if isinstance(command.result, Exception):
-            raise ToolError(str(command.result))
-        exit_code = command.shell_exit_code if is_running else _exit_code(command, command.result)
+            raise ToolError(f"{command.result} {complaints}".strip())
+        exit_code = command.take_exit_code(is_running)
         details = CommandDetails(exit_code, output=text, command_id=command.id if is_running else None)
-        lines = [text, command.complaints.decode(errors="replace").strip()]
-        if exit_code and command.sandbox:
-            found = await in_thread(partial(hints, command.sandbox, command.line, text, may_ask=self.may_ask))
-            lines += [f"[sandbox: {hint}]" for hint in found]
+        lines = [text, complaints]
+        if command.sandbox:
+            find = partial(hints, command.sandbox, command.line, text, has_failed=bool(exit_code), may_ask=self.may_ask)
+            lines += [f"[sandbox: {hint}]" for hint in await in_thread(find)]
         if command.caps.exceeded:
             lines.append(f"[stopped: the command {command.caps.exceeded}]")
         elif exit_code is not None:
@@ -195,13 +199,6 @@ class ShellTools:
 async def _record_until_the_end(command: Command, recording: AsyncExitStack) -> None:
     async with recording:
         await command.ended()
-
-
-def _exit_code(command: Command, result: ProcessResult | None) -> int | None:
-    """None if we stopped it."""
-    if result is None or command.is_stopped or command.caps.exceeded:
-        return None
-    return result.returncode if result.returncode >= 0 else 128 - result.returncode  # as shells do
 
 
 def _reporter() -> Callable[[str], None] | None:

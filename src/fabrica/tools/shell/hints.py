@@ -23,14 +23,20 @@ _DENIED = re.compile(r"(?i)permission ?(denied|error)|EACCES|AccessDenied|operat
 _SETTINGS = "in Fabrica's config.toml"
 
 
-def hints(sandbox: Sandbox, line: str, output: str, *, may_ask: bool) -> list[str]:
-    """A sentence for each kind of hidden thing that the command line or its output points to."""
+def hints(sandbox: Sandbox, line: str, output: str, *, has_failed: bool, may_ask: bool) -> list[str]:
+    """A sentence for each kind of hidden thing that the command line or its output points to.
+
+    `pytest | tail` does not fail, so a withheld file that was denied is named after a success too.
+    """
     output = f"{output[:_MAX_CHARS]}\n{output[_MAX_CHARS:][-_MAX_CHARS:]}"
     text = f"{line}\n{output}"
     words = {word.rstrip(".") for word in _WORD.findall(text)}
+    is_denied = bool(_DENIED.search(output))
     found = []
-    if withheld := _withheld(sandbox, words, output):
+    if (has_failed or is_denied) and (withheld := _withheld(sandbox, words, guess=has_failed and is_denied)):
         found.append(f"{withheld}: withheld as secret or excluded. The user can list a secret in `sandbox_paths`.")
+    if not has_failed:
+        return found
     if absent := _listed(_absent(sandbox, text)):
         found.append(f"{absent}: outside the sandbox. The user can open a path with `sandbox_paths` {_SETTINGS}.")
     unset = (name for name in sorted(words & os.environ.keys() - sandbox.env.keys()) if "_" in name.strip("_"))
@@ -47,13 +53,13 @@ def hints(sandbox: Sandbox, line: str, output: str, *, may_ask: bool) -> list[st
     return found
 
 
-def _withheld(sandbox: Sandbox, words: set[str], output: str) -> str:
-    """Those that are named. If none is, but something was denied, any in the workspace may be the cause."""
+def _withheld(sandbox: Sandbox, words: set[str], *, guess: bool) -> str:
+    """Those that are named. If none is, `guess` gives all in the workspace."""
     root = os.path.join(sandbox.working_directory, "")
     paths = [str(path) for path in sandbox.hide]
     paths += [str(path) for path in sandbox.stand_ins if path.name != "index"]
     named = [path for path in paths if os.path.basename(path) in words]
-    if not named and _DENIED.search(output):
+    if not named and guess:
         named = [path for path in map(str, sandbox.hide) if path.startswith(root)]
     return _listed(path.removeprefix(root) for path in named)
 
@@ -67,6 +73,7 @@ def _absent(sandbox: Sandbox, text: str) -> Iterator[str]:
         is_own = path in known or path == "/tmp" or path.startswith(("/dev", "/proc"))
         leads_in = sandbox.working_directory.is_relative_to(Path(path))
         if not is_own and not leads_in and os.path.exists(path) and not sandbox.shows(path):
+            known.add(path)
             yield path
 
 

@@ -97,6 +97,15 @@ class Command:
         del self.complaints[2**12 :]
         return True
 
+    def take_exit_code(self, is_running: bool) -> int | None:
+        """None if it runs or was stopped. That of a shell which has left processes behind is given once, at once."""
+        code = self.shell_exit_code
+        self.shell_exit_code = None
+        if is_running or self.is_stopped or self.caps.exceeded or not isinstance(self.result, ProcessResult):
+            return code
+        returncode = self.result.returncode
+        return returncode if returncode >= 0 else 128 - returncode  # as shells do
+
     def type(self, text: str) -> None:
         if self._keyboard is None:
             raise ToolError("That command has no input. Start it with background=true.", code="invalid_arguments")

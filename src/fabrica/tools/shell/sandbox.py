@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fabrica.core.errors import ToolError
 from fabrica.system import paths
+from fabrica.system.process import note_open_to_commands
 from fabrica.system.sandbox.bubblewrap import Sandbox, resolved, sandbox_problem
 from fabrica.system.sandbox.enclosure import Enclosure
 from fabrica.system.sandbox.places import Places, location, passed_variables
@@ -53,6 +54,7 @@ def sandbox_for(
     private = private_paths(workspace.settings)
     places = Places.find(roots, private, workspace.settings)
     for root in roots:
+        note_open_to_commands(root)
         if repository := Repository.around(root):
             places.files += [path for path in repository.needs(root) if not _is_inside(path, [*roots, *private])]
     hidden, redacted = _withheld(workspace, survey)
