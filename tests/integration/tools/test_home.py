@@ -97,13 +97,13 @@ def test_programs_on_the_path_work_with_what_they_need(home, tmp_path, monkeypat
     install(home / "js/node_modules/cli/bin/cli", f"cat {home}/js/node_modules/dependency/index")
     needs = [tmp_path / "jdk/conf/security", tmp_path / "jdk/lib/modules", home / "apps/zig-1/lib/std"]
     make(dict.fromkeys([*needs, home / "js/node_modules/dependency/index", home / "apps/other"], ""))
-    make({"../.tool-versions": "tool 1.2"})
+    make({"../.tool-versions": "tool 1.2", "../node_modules/hoisted/index.js": ""})
     (home / "bin").mkdir()
     (home / "bin/zig").symlink_to("../apps/zig-1/zig")
     (home / "bin/cli").symlink_to(home / "js/node_modules/cli/bin/cli")
     (home / "current").symlink_to(tmp_path / "jdk")
     monkeypatch.setenv("PATH", f"{home}/.asdf/shims:{home}/current/bin:{home}/scripts:{home}:{os.environ['PATH']}")
-    programs = ["tool", "jay", "zig", "plain", "cli"]
+    programs = ["tool", "jay", "zig", "plain", "cli", "cat ../node_modules/hoisted/index.js"]
     assert Shell().succeeding(*programs, "cat ~/apps/other") == programs
 
 
@@ -112,7 +112,8 @@ def test_a_folder_of_the_workspace_on_the_path_opens_nothing(home, monkeypatch):
     Path(".venv/bin").mkdir(parents=True)
     Path(".venv/bin/tool").symlink_to(home / "private/tool")
     monkeypatch.setenv("PATH", f"{Path.cwd()}/.venv/bin:{os.environ['PATH']}")
-    assert not Shell().succeeding("tool")
+    result = Shell().run(".venv/bin/tool || tool")
+    assert result.details.exit_code == 127 and f"[sandbox: {home}/private/tool: outside" in result.result_text
 
 
 def test_a_program_that_a_command_puts_on_the_path_is_not_run_outside(home, cli, backend, monkeypatch):
@@ -236,7 +237,7 @@ def succeeding_under(setup, *commands):
     """As an ordinary user, after `setup` has changed the mounts."""
     as_user = 'exec unshare --map-user=1000 --map-group=1000 "$@"'
     wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", f"{setup} && {as_user}", "sh"]
-    env = {**os.environ, "PYTHONPATH": str(ROOT), "OUTSIDE": SECRET}
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]), "OUTSIDE": SECRET}
     result = subprocess.run([*wrapper, sys.executable, "-c", CHECK, *commands], env=env, capture_output=True, text=True)
     assert not result.stderr
     return result.stdout.splitlines()

@@ -209,7 +209,7 @@ def test_a_flood_of_output_is_reported_by_its_last_lines():
     ],
 )
 def test_a_command_past_a_cap_is_stopped(command, setting):
-    call = caller(settings=Settings(command_processes=10, command_memory_mb=100))
+    call = caller(settings=Settings(**{setting: 10 if setting == "command_processes" else 100}))
     result = call("run_command", command=f"echo begun; {command}", timeout=25)
     assert result.status == "command_failed" and "begun" in result.result_text and setting in result.result_text
 
@@ -246,12 +246,13 @@ def test_a_released_callback_is_never_asked_to_lift_the_sandbox():
     assert result.status == "invalid_arguments"
 
 
-def test_with_no_sandbox_the_coding_agent_asks_for_every_command(monkeypatch):
+def test_with_no_sandbox_the_coding_agent_asks_for_every_command(monkeypatch, caplog):
     without_bubblewrap(monkeypatch)
     asked = []
     call = coder(ask=Permissions(lambda question: asked.append(question) or Decision("always")))
     assert [call("run_command", command="echo hi").result_text for _ in range(2)] == ["hi\n[exit code 0]"] * 2
     assert [(each.kind, each.always) for each in asked] == [("unsandboxed", None)] * 2
+    assert caplog.text.count("apt install bubblewrap") == 1 and "--no-sandbox" in caplog.text
     assert coder()("run_command", command="echo hi").status == "denied"
 
 

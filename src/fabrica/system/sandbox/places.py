@@ -46,8 +46,8 @@ class Places:
         places = cls()
         opened = [Path(path) for path in settings.sandbox_paths if os.path.exists(path)]
         installs = [path for folder in _program_folders(roots) for path in _needed_by(folder)]
-        above = [folder / name for folder in roots[0].parents for name in toolchains.VERSION_FILES]
-        installs += [path for path in above if os.path.isfile(path) and not path.is_symlink()]
+        above = [folder / name for folder in roots[0].parents for name in toolchains.ABOVE_THE_PROJECT]
+        installs += [path for path in above if not os.path.islink(path)]  # a cloned repository may hold a link
         caches: list[Path] = []
         for toolchain in TOOLCHAINS.values():
             installs += _expanded(toolchain.installs)

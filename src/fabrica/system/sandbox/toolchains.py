@@ -36,7 +36,7 @@ TOOLCHAINS = {
             "XDG_STATE_HOME": "~/.local/state",
         },
         installs="""$SSL_CERT_FILE $SSL_CERT_DIR $REQUESTS_CA_BUNDLE $CURL_CA_BUNDLE $GIT_SSL_CAINFO $PIP_CERT
-            $NODE_EXTRA_CA_CERTS""",
+            $NODE_EXTRA_CA_CERTS /var/lib/ca-certificates /var/cache/fontconfig""",
         credentials="""~/.ssh ~/.gnupg ~/.aws ~/.azure ~/.kube ~/.netrc ~/.docker/config.json $XDG_CONFIG_HOME/gh
             $XDG_CONFIG_HOME/gcloud $XDG_DATA_HOME/keyrings $XDG_DATA_HOME/python_keyring""",
         variables="LANG LANGUAGE LC_.* TZ USER LOGNAME SHELL CI SOURCE_DATE_EPOCH",
@@ -147,7 +147,7 @@ TOOLCHAINS = {
     "ruby": Toolchain(
         {"RBENV_ROOT": "~/.rbenv"},
         installs="""$RBENV_ROOT $GEM_HOME $GEM_PATH ~/.rubies ~/.rvm/rubies ~/.rvm/gems ~/.gem/ruby
-            $XDG_DATA_HOME/gem/ruby""",
+            $XDG_DATA_HOME/gem/ruby /var/lib/gems""",
         credentials="~/.gem/credentials $XDG_DATA_HOME/gem/credentials ~/.bundle/config",
         variables="RBENV_VERSION RUBY(OPT|LIB) BUNDLE_(PATH|GEMFILE|WITHOUT)",
     ),
@@ -159,7 +159,8 @@ TOOLCHAINS = {
     "others": Toolchain(
         {"NUGET_PACKAGES": "~/.nuget/packages", "PUB_CACHE": "~/.pub-cache"},
         installs="""$DOTNET_ROOT $NUGET_PACKAGES $PUB_CACHE/hosted $PUB_CACHE/git ~/.ghcup ~/.cabal/packages
-            ~/.cabal/store ~/.opam ~/.hex/packages ~/.mix/archives ~/.julia/packages ~/.julia/artifacts""",
+            ~/.cabal/store ~/.opam ~/.hex/packages ~/.mix/archives ~/.julia/packages ~/.julia/artifacts
+            /var/lib/ghc /var/lib/texmf""",
         caches="$XDG_CACHE_HOME/composer",
         credentials="~/.nuget/NuGet $XDG_CONFIG_HOME/composer/auth.json ~/.hex/hex.config",
     ),
@@ -172,5 +173,8 @@ INSTALLATION_MARKS = (
     *("pyvenv.cfg", "conda-meta", "lib/node_modules", "lib/python3*", "lib/ruby", "lib/rustlib", "lib/gcc"),
     *("lib/modules", "pkg/tool", "boot/plexus-*", "lib/gradle-*", "bin/cache/dart-sdk", "lib/clang", "shims"),
 )
-# Version managers look for these in the folders above a project too.
-VERSION_FILES = (".tool-versions", ".python-version", ".nvmrc", ".node-version", ".ruby-version", "rust-toolchain.toml")
+# Toolchains look for these in the folders above a project too.
+ABOVE_THE_PROJECT = (
+    *(".tool-versions", ".python-version", ".nvmrc", ".node-version", ".ruby-version", "rust-toolchain.toml"),
+    *("node_modules", ".venv"),
+)

@@ -1,6 +1,7 @@
 """The `shell` tools: a command in the sandbox or, if the user says so for that one command, beyond it."""
 
 import asyncio
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -49,6 +50,7 @@ class ShellTools:
     allow_network: bool = False
     may_ask: bool = False
     commands: Commands = field(default_factory=Commands)
+    _told: set[str] = field(default_factory=set, init=False, compare=False)  # why there is no sandbox
 
     def description(self, *, no_sandbox: bool) -> str:
         text = "Run a Bash command in the workspace, and get its output and exit code. "
@@ -91,6 +93,9 @@ class ShellTools:
         problem = why_no_commands(workspace.settings, network=self.allow_network or access == "network")
         if problem and not self.may_ask:
             raise ToolError(f"Commands run only in a sandbox, and there is none: {problem}", code="denied")
+        if problem and problem not in self._told:
+            self._told.add(problem)
+            logging.getLogger("fabrica").warning("Commands run outside the sandbox, if you approve each: %s", problem)
         if problem or access == "unsandboxed":
             return "unsandboxed"
         if access == "network" and not self.allow_network:

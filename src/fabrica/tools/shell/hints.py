@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from fabrica.system.sandbox.bubblewrap import Sandbox
+from fabrica.system.sandbox.bubblewrap import Sandbox, resolved
 
 _MAX_CHARS = 20_000  # of each end of the output
 _MAX_PATHS = 200
 _MAX_NAMED = 5
-_PATH = re.compile(r"(?<![\w./:-])(?:~|\$HOME|\.\.)?(?:/[\w.@+-]+)+")
+_PATH = re.compile(r"(?<![\w./:-])(?:~|\$HOME|[\w.-]*+)(?:/[\w.@+-]+)+")
 _WORD = re.compile(r"[\w.@+-]+")
 _NO_NETWORK = re.compile(
     r"(?i)could not resolve|couldn't resolve|name resolution|name or service not known|network is unreachable"
@@ -65,11 +65,11 @@ def _withheld(sandbox: Sandbox, words: set[str], *, guess: bool) -> str:
 
 
 def _absent(sandbox: Sandbox, text: str) -> Iterator[str]:
-    """The paths in `text` that exist, but not for the command."""
-    known = {str(path) for path in (*sandbox.hide, *sandbox.blank)}
+    """The paths in `text` that exist, but not for the command. A link, such as `.venv/bin/python`, is followed."""
+    known = set(resolved([*sandbox.hide, *sandbox.blank]))
     for written in islice(dict.fromkeys(_PATH.findall(text)), _MAX_PATHS):
         spelled = os.path.expanduser(written.replace("$HOME", "~").rstrip("."))
-        path = os.path.normpath(sandbox.working_directory / spelled)
+        path = os.path.realpath(sandbox.working_directory / spelled)
         is_own = path in known or path == "/tmp" or path.startswith(("/dev", "/proc"))
         leads_in = sandbox.working_directory.is_relative_to(Path(path))
         if not is_own and not leads_in and os.path.exists(path) and not sandbox.shows(path):
