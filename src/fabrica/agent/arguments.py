@@ -66,6 +66,7 @@ class AgentOptions(TypedDict, total=False):
     session: "str | Session | None"
     routing_policy: RoutingRules | str | os.PathLike[str] | None
     trace: bool | Literal["content"]
+    compact_at: int | None
 
 
 class Blueprint:
@@ -73,6 +74,7 @@ class Blueprint:
         self, instructions: Instructions, output_type: object, deps_type: object, check: object, options: AgentOptions
     ) -> None:
         _check_arguments(instructions, check, options)
+        require_positive(compact_at=options.get("compact_at"))
         self.options = options
         self._typing = {"output_type": output_type, "deps_type": deps_type, "check": check}
         self.name = options.get("name", "agent")

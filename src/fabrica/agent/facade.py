@@ -81,6 +81,7 @@ class Agent(Generic[OutputT, DepsT]):
         approve: Asked before each call. It returns True, False, a reason to deny the call, or `PAUSE`.
         concurrent_tools: Run one response's calls together, not one after another.
         tool_timeout: Seconds for one call, approval aside.
+        compact_at: Compact once the agent's steps and their results take this many tokens, though the window has room.
         max_tool_result_chars: A longer result is cut, with a mark. The default is 100,000.
         partial_output: Stream a typed answer as `partial_output` events too. Graph mode gives none.
         max_steps: The most model requests in one run. The default is 128.

@@ -60,6 +60,7 @@ class Participants:
             check=place.check,
             approver=self._approver(place.approve),
             handoffs=place.exits(),
+            compact_at=agent.options.get("compact_at"),
         )
 
     def _load_models(self, agent: Blueprint) -> dict[NextState, Model]:

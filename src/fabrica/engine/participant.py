@@ -24,6 +24,7 @@ class Participant:
     check: Callback | None = None
     approver: Approver | None = None
     handoffs: Mapping[str, HandoffPath] = field(default_factory=dict)  # by the name of the tool that hands over
+    compact_at: int | None = None
 
 
 Prepare = Callable[[HandoffPath], Awaitable[Participant]]  # prepares the agent at the end of a path

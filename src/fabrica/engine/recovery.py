@@ -46,15 +46,25 @@ class Recovery:
         self._context = context
         self._compactions = 0
 
-    async def make_room(self) -> None:
+    async def make_room(self, compact_at: int | None) -> None:
         """Before the request: compact if the context is nearly full, and not just with instructions and tools."""
         window = self._model.context_window
-        if self._transcript.tokens <= window * _NEARLY_FULL:
+        if self._transcript.tokens <= window * _NEARLY_FULL and not self._steps_exceed(compact_at):
             return
         estimate = estimated_tokens(self._transcript.items)
-        if estimate > window / 10 and not refusals.for_long_input(self._transcript.items, self._prompt, window):
+        is_worth_it = estimate > min(window / 10, compact_at or window)
+        if is_worth_it and not refusals.for_long_input(self._transcript.items, self._prompt, window):
             await self.compact(estimate * window // 2 // self._transcript.tokens)
             self._context.check_budget(0)  # the summary has been paid for
+
+    def _steps_exceed(self, limit: int | None) -> bool:
+        """Whether the model's steps and their results are over `limit`. Messages do not count, since they would stay.
+
+        With an output schema the summary is neither cached nor whole, so it waits until there is no other way.
+        """
+        if limit is None or self._transcript.tokens <= limit or self._request.output_schema is not None:
+            return False
+        return estimated_tokens([item for item in self._transcript.items if not isinstance(item, Message)]) > limit
 
     async def recover(self, error: FabricaError) -> None:
         """After the request has failed. Raises unless another attempt may now pass."""
@@ -108,7 +118,7 @@ class Recovery:
         """Of the whole record if it fits, else of its halves. Past that it loses its middle, which bounds the cost."""
         request = ModelRequest(SUMMARY_INSTRUCTIONS, [TextMessage(record)], effort=self._request.effort)
         try:
-            return await self._ask(request)
+            return await self._ask(replace(request, session=self._request.session))
         except ModelError as error:
             if error.code != _TOO_LONG or len(record) < _MIN_RECORD_CHARS:
                 raise

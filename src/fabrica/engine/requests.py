@@ -34,7 +34,7 @@ class Requester:
     ) -> AsyncGenerator[Event, None]:
         """Stream the request's events, and give its response to `judge`. A model retries by itself; this recovers."""
         recovery = self.recovery(agent, turn)
-        await recovery.make_room()
+        await recovery.make_room(agent.compact_at)
         for attempt in count(1):
             relay = _Relay(turn, self._outbox)
             try:

@@ -55,6 +55,7 @@ class Settings:
     sandbox_variables: tuple[str, ...] = ()  # more of the environment that commands get
     no_sandbox: bool = False  # run commands unconfined, on a machine that is itself thrown away
     transport: str = "auto"
+    compact_at: int = 100_000  # tokens of steps that the coding agent carries; each request pays for them again
 
     @property
     def chosen_max_retries(self) -> int | None:
@@ -270,4 +271,5 @@ KEYS: dict[str, Callable[[object], object]] = {
     "no_sandbox": _switch,
     "rates": _rates,
     "ledger": _switch,
+    "compact_at": _number(int, 1000),
 }

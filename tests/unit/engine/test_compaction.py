@@ -52,6 +52,25 @@ async def test_a_long_run_is_summarised_by_extending_the_cached_conversation(bac
         assert billed and all(usage.cached_tokens > 0.95 * usage.input_tokens for usage in billed)
 
 
+@pytest.mark.parametrize(("compact_at", "summaries"), [(None, 0), (4000, 2)])
+async def test_an_agent_can_compact_before_its_window_is_full(backend, compact_at, summaries):
+    steps = iter([Reply.call("read")] * 16 + ["done"])
+    backend.script(then=lambda request: "Did things." if is_for_a_summary(request) else next(steps))
+    prompt = "A long task. " * 2000  # over the limit by itself, which must not bring a summary at each step
+    assert (await Agent(tools=[read], compact_at=compact_at).run(prompt)).output == "done"
+    assert sum(map(is_for_a_summary, backend.requests)) == summaries
+    assert prompt.encode() in backend.requests[-1].body
+
+
+def test_the_setting_makes_the_coding_agent_compact_sooner(backend, cli, monkeypatch):
+    monkeypatch.setenv("FABRICA_COMPACT_AT", "2000")
+    Path("notes.txt").write_text("x" * 2000)
+    steps = iter([Reply.call("read_file", path="notes.txt")] * 5 + ["done"])
+    backend.script(then=lambda request: "Did things." if is_for_a_summary(request) else next(steps))
+    assert cli("code", "Read").exit_code == 0
+    assert sum(map(is_for_a_summary, backend.requests)) == 1
+
+
 async def test_a_typed_run_asks_for_its_summary_without_the_schema(backend):
     steps = iter([Reply.call("read")] * 20 + ['{"value": 3}'])
     backend.script(then=lambda request: "Did things." if is_for_a_summary(request) else next(steps))
