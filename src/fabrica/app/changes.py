@@ -1,12 +1,13 @@
 """What a turn has changed, and what an undo or a redo did, in words."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from fabrica.app.updates import Notice
 from fabrica.app.wording import abridged, counted
 from fabrica.coding.undo.diffs import FileSummary
-from fabrica.coding.undo.history import Restored, Summary
+from fabrica.coding.undo.history import Confirm, Restored, Summary
+from fabrica.core.errors import FabricaError
 
 
 def turn_summary(summary: Summary, undo_hint: str) -> list[Notice]:
@@ -23,6 +24,17 @@ def undo_question(paths: Sequence[str]) -> tuple[str, str]:
     """The question about files that may hold the user's work, and what is shown above it."""
     lines = ["These changed while a command ran, or since, and may hold your own work:", *abridged(paths)]
     return "Take them back too? Redo can bring them back.", "\n  ".join(lines)
+
+
+def undo_confirm(ask: Callable[[str, str], Awaitable[bool]] | None) -> Confirm | None:
+    return None if ask is None else lambda paths: ask(*undo_question(paths))
+
+
+def restore_notices(outcome: Restored, way_back: str) -> Iterator[Notice]:
+    """The summary, and then an error if some files could not be put back."""
+    yield from restore_summary(outcome, way_back)
+    if outcome.error:
+        raise FabricaError(outcome.error)
 
 
 def restore_summary(outcome: Restored, way_back: str) -> list[Notice]:

@@ -3,22 +3,21 @@
 To add one, write an async generator of updates, and give it a row in a table at the end of this file.
 """
 
-import os
 import shlex
-from collections.abc import Sequence
 from contextlib import suppress
 
 from fabrica.app.account import listed_models, model_row, plan_notice, quota_text
-from fabrica.app.changes import restore_summary, undo_question
-from fabrica.app.conversation import Command, Conversation, new_session_name
-from fabrica.app.spec import CODING_SETS, AgentSpec
+from fabrica.app.changes import restore_notices, undo_confirm
+from fabrica.app.conversation import Command, Conversation
+from fabrica.app.navigation import new_session, open_session, resume, rewind
+from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Diff, Notice, Table, Updates, Working
+from fabrica.app.window import show_context
 from fabrica.app.wording import cached_share, counted, credits_text
 from fabrica.core import threads
-from fabrica.core.errors import FabricaError, InputError, ModelError
+from fabrica.core.errors import InputError, ModelError
 from fabrica.models.catalog import ModelInfo
 from fabrica.models.remote import RemoteModel
-from fabrica.sessions.store import Store
 from fabrica.system.settings import EFFORTS
 from fabrica.tools.permissions import Mode
 
@@ -30,29 +29,7 @@ MODES: dict[Mode, str] = {
 
 
 def commands_for(spec: AgentSpec) -> dict[str, Command]:
-    return _COMMANDS | _CODING_COMMANDS if spec.can_write else dict(_COMMANDS)
-
-
-def way_back(conversation: Conversation) -> list[Notice]:
-    """The command that returns to this session, if anything was stored in it."""
-    with Store() as store:
-        if not store.has(conversation.session.name):
-            return []
-    # Without these flags, the conversation would go to another provider, or the tools reach another folder.
-    spec = conversation.spec
-    settings = conversation.settings
-    route = {"--provider": settings.provider, "--model": settings.model, "--base-url": settings.shown_base_url}
-    flags = {
-        "--session": conversation.name,
-        **{flag: value for flag, value in route.items() if flag in settings.sources.values()},
-        "--tools": ",".join(name for name in spec.tools if not (spec.coding and name in CODING_SETS)),
-        "--workspace": None if spec.workspace == os.getcwd() else spec.workspace,
-        "--mcp-config": spec.mcp_config,
-    }
-    words = [word for flag, value in flags.items() if value for word in (flag, value)]
-    words += [word for folder in spec.add_dirs for word in ("--add-dir", folder)]
-    words += [word for tool in spec.mcp_tools for word in ("--mcp-tool", tool)]
-    return [Notice(f"To come back: fabrica {'code' if spec.coding else 'chat'} {shlex.join(words)}", "copyable")]
+    return _COMMANDS | (_MODE_COMMANDS if spec.has_modes else {}) | (_WORKSPACE_COMMANDS if spec.can_write else {})
 
 
 async def _help(conversation: Conversation, _: str) -> Updates:
@@ -153,13 +130,6 @@ async def _compact(conversation: Conversation, _: str) -> Updates:
     yield Notice(f"The conversation went from about {before:,} to {after:,} tokens.")
 
 
-async def _new(conversation: Conversation, _: str) -> Updates:
-    for notice in way_back(conversation):
-        yield notice
-    conversation.switch_session(new_session_name(conversation.spec))
-    yield Notice(f"New session {conversation.name}.")
-
-
 async def _diff(conversation: Conversation, which: str) -> Updates:
     if which not in ("", "all"):
         raise InputError("Type /diff for the latest turn, or /diff all for the whole session.")
@@ -168,15 +138,9 @@ async def _diff(conversation: Conversation, which: str) -> Updates:
 
 
 async def _undo(conversation: Conversation, _: str) -> Updates:
-    async def confirm(paths: Sequence[str]) -> bool:
-        ask = conversation.user.confirm
-        return ask is None or await threads.call(ask, *undo_question(paths))
-
-    undone = await conversation.undo_history.undo(confirm)
-    for notice in restore_summary(undone, "/redo"):
+    undone = await conversation.undo_history.undo(undo_confirm(conversation.user.confirm))
+    for notice in restore_notices(undone, "/redo"):
         yield notice
-    if undone.error:
-        raise FabricaError(undone.error)
 
 
 async def _redo(conversation: Conversation, typed: str) -> Updates:
@@ -185,25 +149,45 @@ async def _redo(conversation: Conversation, typed: str) -> Updates:
     except ValueError:  # a lone quote is part of a name
         paths = [typed]
     redone = await conversation.undo_history.redo(paths)
-    for notice in restore_summary(redone, "/undo"):
+    for notice in restore_notices(redone, "/undo"):
         yield notice
-    if redone.error:
-        raise FabricaError(redone.error)
+
+
+async def _processes(conversation: Conversation, request: str) -> Updates:
+    running = {str(command.id): command for command in conversation.processes.running()}
+    match request.split():
+        case [] if not running:
+            yield Notice("No command runs in the background.")
+        case []:
+            yield Table([(number, f"{each.seconds:,.0f} s", each.line) for number, each in running.items()])
+            yield Notice("/ps stop N stops one.")
+        case ["stop", which] if which == "all" or which in running:
+            for command in list(running.values()) if which == "all" else [running[which]]:
+                await threads.in_thread(command.stop)
+                yield Notice(f"Stopped {command.id}: {command.line}")
+        case _:
+            raise InputError("Type /ps for the list, then /ps stop with a number from it, or all.")
 
 
 _COMMANDS = {
     "/help": Command(_help, "List the commands.", is_instant=True),
     "/model": Command(_model, "List the models, or switch to one.", "[NAME]"),
     "/effort": Command(_effort, "Show or set how hard the model thinks.", "[LEVEL]"),
-    "/usage": Command(_usage, "Show this chat's tokens, and the subscription's windows.", is_instant=True),
+    "/usage": Command(_usage, "Show this chat's cost, and the quota that is left.", is_instant=True),
+    "/context": Command(show_context, "Show what fills the context, and what a step costs."),
+    "/compact": Command(_compact, "Summarise the older turns, to make room."),
+    "/resume": Command(resume, "Go on with a stopped turn, or else pick a session."),
+    "/rewind": Command(rewind, "Go back to before an earlier prompt. Nothing is lost."),
+    "/sessions": Command(open_session, "Pick one of this folder's sessions, or open one.", "[NAME]"),
+    "/new": Command(new_session, "Start a new session."),
+}
+_MODE_COMMANDS = {
     "/mode": Command(_mode, "Show the modes, or switch to one.", "[NAME]", is_instant=True),
     "/permissions": Command(_permissions, "List what is always allowed, or end that.", "[remove N]", is_instant=True),
-    "/compact": Command(_compact, "Summarise the older turns, to make room in the context."),
-    "/resume": Command(lambda conversation, _: conversation.turn(), "Go on with a turn that was stopped or failed."),
-    "/new": Command(_new, "Start a new session."),
 }
-_CODING_COMMANDS = {
+_WORKSPACE_COMMANDS = {
     "/diff": Command(_diff, "Show what the latest turn, or every turn, changed.", "[all]"),
     "/undo": Command(_undo, "Take back the latest turn that changed files."),
-    "/redo": Command(_redo, "Bring back what an undo replaced, or only these files.", "[PATH...]"),
+    "/redo": Command(_redo, "Bring back what an undo replaced.", "[PATH...]"),
+    "/ps": Command(_processes, "List the background commands, or stop one.", "[stop N]", is_instant=True),
 }

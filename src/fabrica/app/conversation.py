@@ -8,8 +8,9 @@ from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
+from fabrica.agent.facade import Agent
 from fabrica.app.account import plan_notice
 from fabrica.app.agents import build_agent, mcp_toolset, session_for
 from fabrica.app.spec import AgentSpec
@@ -23,15 +24,17 @@ from fabrica.core.messages import AssistantMessage, Item, Message, TextMessage
 from fabrica.core.text import clip
 from fabrica.core.tools import RegisteredTool
 from fabrica.core.usage import Quota, Usage, UsageTally
-from fabrica.engine.compaction import estimated_tokens
+from fabrica.engine.sizes import estimated_tokens
 from fabrica.models.providers import load_model
 from fabrica.system.settings import Settings
 from fabrica.tools.permissions import MODE_NOTES, Mode, Permissions
+from fabrica.tools.shell.running import Commands
 
 if TYPE_CHECKING:
     from fabrica.app.mentions import Mentions
     from fabrica.coding.undo.history import UndoHistory
     from fabrica.sessions import Session
+    from fabrica.tools.mcp.toolset import McpTools
 
 _COMMAND_LINE = re.compile(r"(/[a-z][a-z0-9_-]*)(?:\s+(.*?))?\s*", re.DOTALL)  # not a path such as /etc/hosts
 _NEXT_MODE: dict[Mode, Mode] = {"ask": "plan", "plan": "auto", "auto": "ask"}
@@ -93,17 +96,39 @@ class Conversation:
         self._resources = AsyncExitStack()
         self._mcp_tools: Sequence[RegisteredTool] | None = None
         self._turn_before: int | None = None  # undo's mark from before the turn that is not reported yet
-        self.switch_session(name)
+        self.unsent: list[Message] = []  # goes with the next message
+        self.processes = Commands()
+        self.servers: McpTools | None = None
+        self.permissions = self._new_permissions()
+        self._start_session(name)
+
+    def _start_session(self, name: str | None) -> None:
+        self.name = name
+        self.context_tokens = 0  # as the backend last counted
+        self.is_mid_turn = False  # the latest turn has begun and has not finished
+        self._inbox = Inbox()
+        self._is_steerable = False
+        self._is_loaded = False
+        self._build_agent()
+
+    def _new_permissions(self) -> Permissions:
+        return Permissions(self.user.approve, mode=self.spec.mode, project=Path(self.spec.workspace).resolve())
 
     async def __aenter__(self) -> Self:
         """Start the MCP servers, so that they keep their state. Outside the block, each turn starts its own."""
-        if servers := mcp_toolset(self.spec):
-            self._mcp_tools = await self._resources.enter_async_context(servers.open())
+        self.servers = mcp_toolset(self.spec)
+        if self.servers:
+            self._mcp_tools = await self._resources.enter_async_context(self.servers.open())
             self._build_agent()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._resources.aclose()
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Stop the background commands and the MCP servers."""
+        async with self._resources:
+            await self.processes.aclose()
 
     @property
     def session(self) -> "Session":
@@ -126,11 +151,6 @@ class Conversation:
     def mode(self) -> Mode:
         return self.permissions.mode
 
-    @property
-    def has_modes(self) -> bool:
-        """Whether it has any tool that can change something."""
-        return bool(self.spec.coding or self.spec.mcp_config or {"write", "shell"} & set(self.spec.tools))
-
     def set_mode(self, mode: Mode) -> None:
         """It holds from the next call on, also in the middle of a turn. The model is told in a new message."""
         self.spec = replace(self.spec, mode=mode)
@@ -138,21 +158,16 @@ class Conversation:
         self._inbox.note("mode", MODE_NOTES[mode])
 
     def next_mode(self) -> None:
-        if self.has_modes:
+        if self.spec.has_modes:
             self.set_mode(_NEXT_MODE[self.mode])
 
-    def switch_session(self, name: str | None) -> None:
-        """Go on in another session, new or stored. An "always" that was not kept ends with the old one."""
-        self.name = name
-        self.context_tokens = 0  # as the backend last counted
-        self.unsent: list[Message] = []  # goes with the next message
-        self.is_mid_turn = False  # the latest turn has begun and has not finished
-        project = Path(self.spec.workspace).resolve()
-        self.permissions = Permissions(self.user.approve, mode=self.spec.mode, project=project)
-        self._inbox = Inbox()
-        self._is_steerable = False
-        self._is_loaded = False
-        self._build_agent()
+    async def switch_session(self, name: str, *, keep_permissions: bool = False) -> None:
+        """Go on in another session, new or stored. Background commands end, and so does an "always" not kept."""
+        await self.processes.aclose()
+        self.unsent = [message for message in self.unsent if not is_own_message(message)]
+        if not keep_permissions:
+            self.permissions = self._new_permissions()
+        self._start_session(name)
 
     def change_setting(self, key: str, value: str) -> None:
         """Change the model or its effort, as if the flag had been given."""
@@ -160,7 +175,8 @@ class Conversation:
         settings = replace(self.settings, **{key: value}, sources=sources)  # type: ignore[arg-type]
         self.model = load_model(None, settings)
         self.settings = settings
-        self._build_agent()
+        # A new agent would read its instructions again, and might miss the cache.
+        self.agent.model = self.model  # type: ignore[attr-defined]
 
     async def load(self) -> Sequence[Item]:
         """The session's history. Opening it shows at once if it is in use or damaged."""
@@ -191,6 +207,10 @@ class Conversation:
     def continuation(self) -> str:
         """Names the loaded session and its size, which the next request pays for."""
         return f"Continuing session {self.name}, of about {self.context_tokens:,} tokens."
+
+    def offered_tools(self) -> list[Any]:
+        """The tools' definitions, as JSON data. It asks an agent with no session, whose tools undo does not wrap."""
+        return cast(list[Any], self._agent_for(None).describe()["tools"])
 
     def send(self, line: str) -> Updates:
         """Act on what the user typed: a command, or a message with its `@path` attachments."""
@@ -286,7 +306,7 @@ class Conversation:
         self._unbilled += usage
 
     async def _prepare_turn(self) -> None:
-        if self.has_modes and self.name is not None and not self._is_loaded:
+        if self.spec.has_modes and self.name is not None and not self._is_loaded:
             await self.load()
         if self.mode != "ask":  # which needs no words, unless it follows another
             self.set_mode(self.mode)
@@ -316,13 +336,8 @@ class Conversation:
         return messages, notices
 
     def _count_entries(self) -> int:
-        if self.name is None:
-            return 0
-        from fabrica.sessions.store import Store
-
-        with suppress(FabricaError), Store() as store:  # the run reports a store that cannot be used
-            if header := store.header(self.session.name):
-                return header.entries
+        with suppress(FabricaError):  # the run reports a store that cannot be used
+            return 0 if self.name is None else self.session.length()
         return 0
 
     def _count(self, event: UsageEvent) -> None:
@@ -332,15 +347,19 @@ class Conversation:
             self.context_tokens = event.usage.total_tokens
 
     def _build_agent(self) -> None:
-        self.agent = build_agent(
+        self.agent = self._agent_for(None if self.name is None else self.session)
+
+    def _agent_for(self, session: "Session | None") -> Agent[Any]:
+        return build_agent(
             self.spec,
             self.settings,
             permissions=self.permissions,
             ask_user=self.user.answer,
-            session=None if self.name is None else self.session,
+            session=session,
             model=self.model,
             mcp_tools=self._mcp_tools,
             verbose=self._verbose,
+            commands=self.processes,
         )
 
 

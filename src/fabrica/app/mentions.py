@@ -107,7 +107,7 @@ class Mentions:
 
 def _rank(wanted: str, path: str) -> int | None:
     """Lower is better. None if not even the letters of `wanted` come in `path` in their order."""
-    if wanted == path and path.endswith("/"):
+    if wanted.endswith("/") and path.endswith(wanted):  # the folder whose content is wanted
         return None
     if wanted in path:
         name = os.path.basename(path.rstrip("/"))

@@ -45,6 +45,11 @@ class AgentSpec:
         """Whether it has tools that change the workspace. In a session, its turns can then be undone."""
         return self.coding or "write" in self.tools or "shell" in self.tools
 
+    @property
+    def has_modes(self) -> bool:
+        """Whether it has any tool that may change something, which an MCP server's can."""
+        return self.can_write or bool(self.mcp_config)
+
     def agent_options(self) -> dict[str, Any]:
         """The fields that `Agent` takes as they are."""
         return {name: getattr(self, name) for name in AGENT_KEYS}

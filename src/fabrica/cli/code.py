@@ -8,7 +8,7 @@ import click
 from fabrica.app.conversation import new_session_name
 from fabrica.app.spec import AgentSpec
 from fabrica.cli.agent_options import coding_options
-from fabrica.cli.chat.command import converse, has_terminal
+from fabrica.cli.chat.command import converse, has_terminal, resume_option
 from fabrica.cli.options import model_options
 from fabrica.cli.run import answer, opening_messages, prompt_options
 from fabrica.core.messages import FileMessage, ImageMessage, Message
@@ -17,10 +17,11 @@ from fabrica.system.settings import Settings
 
 @click.command("code")
 @prompt_options
+@resume_option
 @model_options
 @coding_options
 def command(
-    as_json: bool, as_events: bool, session: str | None, settings: Settings, spec: AgentSpec, **prompt: Any
+    as_json: bool, as_events: bool, picks: bool, session: str | None, settings: Settings, spec: AgentSpec, **prompt: Any
 ) -> None:
     """Work on the project in this folder with an agent that reads, edits and runs commands.
 
@@ -39,7 +40,9 @@ def command(
     messages = opening_messages(**prompt)
     if has_terminal() and not (as_json or as_events):
         attachments: list[Message] = [*map(ImageMessage, prompt["images"]), *map(FileMessage, prompt["files"])]
-        converse(session, spec, settings, prompt["prompt"] or " ".join(prompt["words"]), attachments)
+        converse(session, spec, settings, prompt["prompt"] or " ".join(prompt["words"]), attachments, picks=picks)
+    elif picks:
+        raise click.UsageError("--resume needs a terminal. Use --continue, or --session NAME.")
     elif messages:
         answer(
             messages,

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Sequence
+from contextlib import aclosing
 from typing import Any
 
 import click
@@ -86,7 +87,8 @@ def answer(
         if messages and session is not None and (is_unnamed or shows_activity()) and await conversation.load():
             aside(conversation.continuation())
         updates = conversation.turn(messages)
-        return await (print_events(updates, session) if as_events else show_updates(updates, view))
+        async with aclosing(conversation):
+            return await (print_events(updates, session) if as_events else show_updates(updates, view))
 
     try:
         result = asyncio.run(turn())

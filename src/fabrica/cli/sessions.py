@@ -21,7 +21,7 @@ from fabrica.cli.code_undo import prune, redo, undo
 from fabrica.cli.ledger import credits_cell
 from fabrica.cli.options import given_flags, json_option, model_options
 from fabrica.cli.output import note, print_json, say, say_table
-from fabrica.core import threads
+from fabrica.core.approval import ApprovalRequest
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.history import pending_calls
 from fabrica.core.messages import TextMessage, ToolCallRequest
@@ -73,8 +73,8 @@ def list_(store: Path | None, as_json: bool) -> None:
     for each in sessions:
         tokens = f"{each['usage']['total_tokens']:,}"
         credits = credits_cell(each["usage"].get("credits"))
-        size = size_text(each["bytes"])
-        rows.append((each["name"], each["status"], _local(each["updated_at"]), tokens, credits, size, each["title"]))
+        stored = size_text(each["bytes"])
+        rows.append((each["name"], each["status"], _local(each["updated_at"]), tokens, credits, stored, each["title"]))
     say_table(rows)
     if shared:
         note(f"The snapshots that they share take {size_text(shared)}. `fabrica sessions prune` frees that.")
@@ -241,19 +241,21 @@ async def _decide(session: Session, as_json: bool) -> None:
         if not (sys.stdin and sys.stdin.isatty()):
             names = ", ".join(call.tool_name for call in calls)
             raise FabricaError(f"The session waits for approval of {names}. Run this in a terminal.", code="paused")
-        decisions = {call.call_id: await threads.in_thread(_ask_about, call) for call in calls}
+        decisions = {call.call_id: await _ask_about(call) for call in calls}
         await journal.mark(replace(journal.bookmark, decisions={**journal.bookmark.decisions, **decisions}))
     if as_json:
         print_json({"status": "success", "decisions": decisions})
     note("Saved. The session's tools are in your program: its next `agent.run()` carries this out and goes on.")
 
 
-def _ask_about(call: ToolCallRequest) -> bool | str:
-    note(revealed(f"{call.tool_name} {to_json(call.arguments, indent=2)}"))
-    if click.confirm("Allow this call?", err=True):
-        return True
-    reason: str = click.prompt("Why not? (for the model; optional)", default="", show_default=False, err=True)
-    return reason.strip() or False
+async def _ask_about(call: ToolCallRequest) -> bool | str:
+    from fabrica.cli.terminal.live import LiveView
+    from fabrica.cli.terminal.questions import Questions
+
+    preview = revealed(to_json(call.arguments, indent=2))
+    request = ApprovalRequest(call, "tool", revealed(f"Call {call.tool_name}"), preview)
+    decision = await Questions(LiveView(enabled=False)).approve(request)
+    return decision.verdict == "yes" or decision.reason or False
 
 
 def _local(moment: str) -> str:

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +31,7 @@ class Loaded:
     instructions: str
     skill_tools: Sequence[RegisteredTool]
     branch: str
+    sections: Mapping[str, str]  # the parts of `instructions`, by what a user would call them
 
 
 class CodingContext:
@@ -51,19 +52,20 @@ class CodingContext:
     def loaded(self) -> Loaded:
         files = self._agents_files()
         skills_text, skill_tools, skills = skills_at_hand(self._root, self._skill_roots, self._settings)
+        built_in = resources.files(__package__).joinpath("instructions.md").read_text(encoding="utf-8")
         # What changes least comes first, so that other sessions share as much of the prefix as they can.
-        sections = [
-            resources.files(__package__).joinpath("instructions.md").read_text(encoding="utf-8").strip(),
-            self._instructions.strip(),
-            *map(_quoted, files),
-            skills_text,
-            self._environment(),
-        ]
+        sections = {
+            "Instructions": built_in.strip(),
+            "Your instructions": self._instructions.strip(),
+            **{file.path: _quoted(file) for file in files},
+            "Skills": skills_text,
+            "Environment": self._environment(),
+        }
         if files:
             _log.info("Instructions: %s", ", ".join(file.path for file in files))
         if skills:
             _log.info("Skills: %s", some_of(skills))
-        return Loaded("\n\n".join(filter(None, sections)), skill_tools, self._branch())
+        return Loaded("\n\n".join(filter(None, sections.values())), skill_tools, self._branch(), sections)
 
     def _agents_files(self) -> list[agents_md.AgentsFile]:
         project = project_folders(self._root)[-1]

@@ -63,7 +63,7 @@ class Permissions(Approver):
     async def decide(self, request: ApprovalRequest) -> Decision | None:
         if request.kind == "read":
             return ALLOWED
-        if self.mode == "plan":
+        if self._is_planning():
             return await self._decide_in_plan_mode(request)
         if request.is_granted:
             return None
@@ -71,7 +71,10 @@ class Permissions(Approver):
             return ALLOWED
         if any(rule.covers(request) for rule in await threads.in_thread(self.rules)):
             return ALLOWED
-        return await self._ask(request)
+        decision = await self._ask(request)
+        if decision and decision.verdict in ("yes", "always") and self._is_planning():  # since the question was put
+            return await self._decide_in_plan_mode(request)
+        return decision
 
     def rules(self) -> list[Rule]:
         """The project's kept rules, then this conversation's."""
@@ -83,6 +86,9 @@ class Permissions(Approver):
         if rule.is_kept:
             with self._kept_rules() as kept:
                 kept[:] = [each for each in kept if _decode_rule(each) != rule]
+
+    def _is_planning(self) -> bool:
+        return self.mode == "plan"
 
     async def _decide_in_plan_mode(self, request: ApprovalRequest) -> Decision:
         if request.kind == "command":

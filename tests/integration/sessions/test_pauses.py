@@ -163,8 +163,8 @@ def test_resume_asks_about_pending_calls_and_the_program_carries_them_out(cli):
     shop(Reply(calls=[REFUND, ("refund", {"amount": 900})]), session="s").run_sync("go")
     assert json.loads(cli("sessions", "resume", "s", "--json").stdout)["status"] == "paused"
     with Terminal([*FABRICA, "sessions", "resume", "s"]) as terminal:
-        for shown, typed in [('"amount": 5', "y"), ('"amount": 900', "n"), ("Why not?", "Too much.")]:
-            terminal.wait_for(shown)
+        for shown, typed in [("5", "y"), ("900", "Too much.")]:
+            terminal.wait_for(f'"amount": {shown}\n}}\ny: yes · n, or type why not\nCall refund? [y/N]')
             terminal.type(f"{typed}\n")
         terminal.wait_for("[exit 0]")
     result = shop(session="s").run_sync()

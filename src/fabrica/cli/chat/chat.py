@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fabrica.app.commands import commands_for, way_back
+from fabrica.app.commands import commands_for
 from fabrica.app.conversation import Conversation, User, is_own_message
+from fabrica.app.navigation import way_back
 from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Updates
 from fabrica.cli.chat.completion import Completions
@@ -50,12 +51,11 @@ class Chat:
     def is_busy(self) -> bool:
         return self._work is not None
 
-    async def run(self, opening: str, attachments: Sequence[Message]) -> None:
+    async def run(self, opening: Sequence[str], attachments: Sequence[Message]) -> None:
         """`attachments` go with the first message."""
         conversation = self._conversation
         conversation.unsent += attachments
-        if opening.strip():
-            self.submit(opening)
+        self._queued.extend(line for line in opening if line.strip())
         show_notices(await conversation.greeting())
         if isinstance(conversation.agent.instructions, CodingContext):
             conversation.agent.instructions()  # it lists what it loads

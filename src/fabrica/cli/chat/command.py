@@ -13,12 +13,17 @@ from fabrica.cli.options import model_options
 from fabrica.core.messages import Message
 from fabrica.system.settings import Settings
 
+resume_option = click.option(
+    "--resume", "picks", is_flag=True, help="Pick one of this folder's sessions to go on with."
+)
+
 
 @click.command("chat")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
+@resume_option
 @model_options
 @conversation_options
-def command(words: tuple[str, ...], session: str | None, settings: Settings, spec: AgentSpec) -> None:
+def command(words: tuple[str, ...], picks: bool, session: str | None, settings: Settings, spec: AgentSpec) -> None:
     """Hold a conversation in the terminal. It is kept as a session. Budgets apply to each turn.
 
     \b
@@ -28,7 +33,7 @@ def command(words: tuple[str, ...], session: str | None, settings: Settings, spe
     """
     if not has_terminal():
         raise click.UsageError("The chat needs a terminal. In a script or a pipe, use: fabrica run --session NAME")
-    converse(session, spec, settings, " ".join(words))
+    converse(session, spec, settings, " ".join(words), picks=picks)
 
 
 def has_terminal() -> bool:
@@ -36,9 +41,16 @@ def has_terminal() -> bool:
 
 
 def converse(
-    session: str | None, spec: AgentSpec, settings: Settings, opening: str, attachments: Sequence[Message] = ()
+    session: str | None,
+    spec: AgentSpec,
+    settings: Settings,
+    opening: str,
+    attachments: Sequence[Message] = (),
+    *,
+    picks: bool,
 ) -> None:
     from fabrica.cli.chat.chat import Chat
 
     name = new_session_name(spec) if session is None else session
-    asyncio.run(Chat(spec, settings, name).run(opening, attachments))
+    lines = ["/sessions", opening] if picks else [opening]
+    asyncio.run(Chat(spec, settings, name).run(lines, attachments))

@@ -14,7 +14,7 @@ def status_line(conversation: Conversation) -> str:
     model = conversation.model
     effort = conversation.settings.reasoning_effort or model.reasoning_effort
     total = conversation.usage.total
-    parts = [f"{conversation.mode} mode"] if conversation.has_modes else []
+    parts = [f"{conversation.mode} mode"] if conversation.spec.has_modes else []
     parts.append(f"{model.name} {effort}" if effort else model.name)
     if conversation.context_tokens:
         parts.append(f"context {conversation.context_tokens / model.context_window:.0%} full")

@@ -1,6 +1,5 @@
 """What a run does on its way to the answer, shown on stderr: tool calls, commands, edits and notices."""
 
-import re
 import sys
 
 from fabrica.app.conversation import typed_text
@@ -8,6 +7,7 @@ from fabrica.app.wording import counted
 from fabrica.cli.output import global_flag
 from fabrica.cli.terminal.lines import aside, diff_lines, fitted, show_users_line
 from fabrica.cli.terminal.live import LiveView
+from fabrica.core.details import CommandDetails, EditDetails
 from fabrica.core.events import (
     ChildEvent,
     Event,
@@ -24,10 +24,10 @@ from fabrica.core.text import revealed
 
 _READ_TOOL = "read_file"
 _COMMAND_TOOL = "run_command"
+_COMMAND_TOOLS = (_COMMAND_TOOL, "write_stdin")  # their results repeat their progress
 _EDIT_TOOLS = ("apply_patch", "write_file", "edit_file")
 _SHOWN_AT_START = (_COMMAND_TOOL, *_EDIT_TOOLS)
 _QUESTION_TOOL = "ask_user"  # the question shows itself
-_ENDING = re.compile(r"\[(exit code \d+|(stopped: .*))\]")  # the last line of a command's result
 _LAST_LINES = {True: 4, False: 12}  # of a command's output, by whether it succeeded
 _MAX_LINE_CHARS = 300
 _MAX_DIFF_LINES = 200
@@ -49,7 +49,7 @@ class Activity:
     def show(self, event: Event) -> None:
         while isinstance(event, ChildEvent):
             event = event.event
-        if isinstance(event, ProgressEvent) and self._view.enabled and event.tool_name not in _EDIT_TOOLS:
+        if isinstance(event, ProgressEvent) and self._view.enabled:
             self._view.add_progress(event.text)
             return
         self._view.pause(void=isinstance(event, RetryEvent))
@@ -71,13 +71,10 @@ class Activity:
                 self._print_call(event)
             if event.result:
                 self._last_call_id = None
-                _print_result(event.tool_name, event.result)
-        elif isinstance(event, ProgressEvent) and event.tool_name in _EDIT_TOOLS:
-            if not self._view.has_just_shown(revealed(event.text)):
-                _print_diff(revealed(event.text))
+                self._print_result(event.tool_name, event.result)
         elif isinstance(event, SteeringEvent) and (text := typed_text(event.message)):
             show_users_line(text)
-        elif isinstance(event, ProgressEvent) and event.tool_name not in _SHOWN_AT_START:
+        elif isinstance(event, ProgressEvent) and event.tool_name not in _COMMAND_TOOLS:
             aside(fitted(f"  │ {event.text}"))
         elif isinstance(event, ReasoningEvent) and event.focus == "commentary":
             aside(event.reasoning)
@@ -97,27 +94,39 @@ class Activity:
         listed = " ".join(f"{name}={to_json(value)}" for name, value in arguments.items())
         aside(fitted(f"• {event.tool_name} {listed}"), "cyan")
 
+    def _print_result(self, tool_name: str, result: ToolExecutionResult) -> None:
+        details = result.details
+        text = result.output.as_text() if result.output else result.error or ""
+        first, *rest = lines = _lines_of(text)
+        if isinstance(details, CommandDetails):
+            _print_last_lines(_lines_of(details.output) if details.output.strip() else [], _LAST_LINES[result.ok])
+            aside(f"  └ {_ending(details)}, {result.latency_ms / 1000:.1f} s", "green" if result.ok else "red")
+        elif not result.ok:
+            aside(f"  └ failed: {_shortened(first)}", "red")
+        elif isinstance(details, EditDetails):
+            if not self._view.has_just_shown(revealed(details.diff)):
+                _print_diff(revealed(details.diff))
+            aside(fitted(f"  └ changed {', '.join(details.paths)}"))
+        elif tool_name == _READ_TOOL and rest:
+            numbered = [line for line in lines if line[:1].isdigit()]  # not the note on how to go on
+            aside(f"  └ {counted(len(numbered), 'line')}")
+        elif result.output:  # a search that the provider ran has none
+            aside(fitted(f"  └ {first or 'done'}", f" (+{counted(len(rest), 'line')})" if rest else ""))
 
-def _print_result(tool_name: str, result: ToolExecutionResult) -> None:
-    text = result.output.as_text() if result.output else result.error or ""
-    first, *rest = lines = text.rstrip().lstrip("\n").split("\n")  # indentation counts, as in `git status -s`
-    if tool_name == _COMMAND_TOOL and (ending := _ENDING.fullmatch(lines[-1])):
-        has_heading = not result.ok and not ending[2]  # it only says that the command failed
-        _print_last_lines(rest[:-1] if has_heading else lines[:-1], _LAST_LINES[result.ok])
-        aside(f"  └ {ending[1]}, {result.latency_ms / 1000:.1f} s", "green" if result.ok else "red")
-    elif not result.ok:
-        _print_last_lines(rest, _LAST_LINES[False] if tool_name == _COMMAND_TOOL else 0)
-        aside(f"  └ failed: {_shortened(first)}", "red")
-    elif tool_name == _READ_TOOL and rest:
-        numbered = [line for line in lines if line[:1].isdigit()]  # not the note on how to go on
-        aside(f"  └ {counted(len(numbered), 'line')}")
-    elif result.output:  # a search that the provider ran has none
-        aside(fitted(f"  └ {first or 'done'}", f" (+{counted(len(rest), 'line')})" if rest else ""))
+
+def _ending(details: CommandDetails) -> str:
+    if details.timed_out:
+        return "timed out"
+    if details.exit_code is not None:
+        return f"exit code {details.exit_code}"
+    return "stopped" if details.command_id is None else f"goes on in the background as {details.command_id}"
+
+
+def _lines_of(text: str) -> list[str]:
+    return text.rstrip().lstrip("\n").split("\n")  # indentation counts, as in `git status -s`
 
 
 def _print_last_lines(lines: list[str], count: int) -> None:
-    if not count:
-        return
     if len(lines) > count + 1:
         lines = [f"… {counted(len(lines) - count, 'earlier line')}", *lines[-count:]]
     for line in lines:
