@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.support import program, wait_until
 
 
-def last_lines(shown):
-    return [line for line in shown.splitlines() if line][-3:]
+def last_lines(shown, count=3):
+    return [line for line in shown.splitlines() if line][-count:]
 
 
 def is_idle(shown):
@@ -60,7 +60,7 @@ class Terminal:
 
     def answer(self, question, typed):
         """Wait until `question` has the keyboard, and answer it."""
-        self._wait(lambda shown: "Enter answers" in shown and last_lines(shown)[-2].endswith(question))
+        self._wait(lambda shown: "Enter answers" in shown and f"{question}\n" in "\n".join(last_lines(shown, 12)))
         before = self.text().count(question)
         self.type(typed)
         self.press("Enter")

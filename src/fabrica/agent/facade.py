@@ -95,6 +95,8 @@ class Agent(Generic[OutputT, DepsT]):
         trace: True for OpenTelemetry spans, or "content" for spans that also hold prompts and answers.
     """
 
+    tools: Sequence[Tool]
+
     @overload
     def __init__(
         self: "Agent[str, DepsT]",
@@ -139,6 +141,7 @@ class Agent(Generic[OutputT, DepsT]):
     ) -> None:
         self.output_type = output_type
         self._blueprint = Blueprint(instructions, output_type, deps_type, check, options)
+        vars(self)["tools"] = tuple(options.get("tools") or ())  # to be read; assigning it would rebuild the agent
 
     @property
     def name(self) -> str:

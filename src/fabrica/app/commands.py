@@ -117,6 +117,7 @@ async def _usage(conversation: Conversation, _: str) -> Updates:
 
 
 async def _compact(conversation: Conversation, _: str) -> Updates:
+    conversation.pass_on_credits()
     yield Working("Summarising")
     compaction = await conversation.agent.compact()
     for model, usage in compaction.usage_by_model.items():

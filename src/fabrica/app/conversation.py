@@ -8,9 +8,8 @@ from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Self
 
-from fabrica.agent.facade import Agent
 from fabrica.app.account import plan_notice
 from fabrica.app.agents import build_agent, mcp_toolset, session_for
 from fabrica.app.spec import AgentSpec
@@ -208,10 +207,6 @@ class Conversation:
         """Names the loaded session and its size, which the next request pays for."""
         return f"Continuing session {self.name}, of about {self.context_tokens:,} tokens."
 
-    def offered_tools(self) -> list[Any]:
-        """The tools' definitions, as JSON data. It asks an agent with no session, whose tools undo does not wrap."""
-        return cast(list[Any], self._agent_for(None).describe()["tools"])
-
     def send(self, line: str) -> Updates:
         """Act on what the user typed: a command, or a message with its `@path` attachments."""
         typed = _COMMAND_LINE.fullmatch(line)
@@ -305,7 +300,19 @@ class Conversation:
         self.usage.add(model, usage)
         self._unbilled += usage
 
+    def pass_on_credits(self) -> None:
+        """Give the agent's next run what is left of `max_credits`, which covers the whole conversation."""
+        cap = self.spec.max_credits
+        if cap is None:
+            return
+        left = cap - (self.usage.total.credits or 0)
+        if left <= 0:
+            message = f"This conversation has spent its {credits_text(cap)}. Come back with a higher --max-credits."
+            raise FabricaError(message, code="max_credits")
+        self.agent.max_credits = left  # type: ignore[attr-defined]
+
     async def _prepare_turn(self) -> None:
+        self.pass_on_credits()
         if self.spec.has_modes and self.name is not None and not self._is_loaded:
             await self.load()
         if self.mode != "ask":  # which needs no words, unless it follows another
@@ -347,15 +354,12 @@ class Conversation:
             self.context_tokens = event.usage.total_tokens
 
     def _build_agent(self) -> None:
-        self.agent = self._agent_for(None if self.name is None else self.session)
-
-    def _agent_for(self, session: "Session | None") -> Agent[Any]:
-        return build_agent(
+        self.agent = build_agent(
             self.spec,
             self.settings,
             permissions=self.permissions,
             ask_user=self.user.answer,
-            session=session,
+            session=None if self.name is None else self.session,
             model=self.model,
             mcp_tools=self._mcp_tools,
             verbose=self._verbose,

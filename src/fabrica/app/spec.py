@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from fabrica.core.budget import DEFAULT_MAX_STEPS
 
 CODING_SETS = ("read", "write", "shell")  # the coding agent has its own form of these
-AGENT_KEYS = ("max_steps", "max_tokens", "timeout", "quota_reserve", "wait_for_quota", "trace")
+AGENT_KEYS = ("max_steps", "max_tokens", "timeout", "quota_reserve", "wait_for_quota", "trace", "max_credits")
 # Sessions and batches keep these keys, so they never change.
 _SKILL_KEYS = ("skills", "resources", "skill_roots", "skills_on_demand")
 _TOOL_KEYS = ("tools", "approve", "workspace", "add_dirs", "allow_network", "mcp_config", "mcp_tools", "coding")
@@ -39,6 +39,7 @@ class AgentSpec:
     mcp_tools: tuple[str, ...] = ()  # each SERVER or SERVER/TOOL; with none, all are offered
     coding: bool = False  # the preset of `fabrica code`
     mode: Literal["plan", "ask", "auto"] = "ask"  # of a conversation
+    max_credits: float | None = None
 
     @property
     def can_write(self) -> bool:

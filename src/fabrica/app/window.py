@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from typing import Any
 
 from fabrica.app.account import bar
@@ -12,7 +13,9 @@ from fabrica.app.wording import counted, credits_text
 from fabrica.coding.context import CodingContext
 from fabrica.core import threads
 from fabrica.core.messages import Item, Message, TextMessage, ToolCallRequest, ToolCallResult
+from fabrica.core.ports import Toolset
 from fabrica.core.records import to_json
+from fabrica.core.tools import RegisteredTool
 from fabrica.core.usage import Usage
 from fabrica.engine.sizes import estimated_tokens
 
@@ -21,7 +24,8 @@ _LARGEST = 5
 
 async def show_context(conversation: Conversation, _: str) -> Updates:
     history = await conversation.load()
-    parts = await threads.in_thread(_standing_parts, conversation)
+    parts = await threads.in_thread(_instruction_parts, conversation)
+    parts.update(await _tool_parts(conversation))
     for item in history:
         parts[_label(item)] += estimated_tokens([item])
     estimate = parts.total()
@@ -39,21 +43,27 @@ async def show_context(conversation: Conversation, _: str) -> Updates:
         yield Notice(f"\nThe input of a step now costs about {cached} if it is cached, and {fresh} if not.", "answer")
 
 
-def _standing_parts(conversation: Conversation) -> Counter[str]:
-    """The tokens that go with every request, by what they are for."""
+def _instruction_parts(conversation: Conversation) -> Counter[str]:
     agent = conversation.agent
     sections = {"Instructions": str(agent.instructions)}
     if isinstance(agent.instructions, CodingContext):
         sections = dict(agent.instructions.loaded.sections)
-    parts = Counter({label: _tokens(text) for label, text in sections.items()})
-    tools: dict[str | None, list[Any]] = {}
-    for tool in conversation.offered_tools():
-        server = conversation.servers.server_of(tool["name"]) if conversation.servers else None
-        tools.setdefault(server, []).append(tool)
-    for server, offered in tools.items():
-        parts[f"MCP server {server} ({counted(len(offered), 'tool')})" if server else "Tools"] = _tokens(
-            to_json(offered)
-        )
+    return Counter({label: _tokens(text) for label, text in sections.items()})
+
+
+async def _tool_parts(conversation: Conversation) -> dict[str, int]:
+    """The tokens of the tools' definitions: ours together, and each MCP server's by itself."""
+    by_server: dict[str | None, list[Any]] = {}
+    async with AsyncExitStack() as resources:
+        for each in conversation.agent.tools:
+            tools = await resources.enter_async_context(each.open()) if isinstance(each, Toolset) else [each]
+            for definition in [tool.definition for tool in tools if isinstance(tool, RegisteredTool)]:
+                server = conversation.servers.server_of(definition.name) if conversation.servers else None
+                sent = [definition.name, definition.description, definition.grammar or definition.argument_schema]
+                by_server.setdefault(server, []).append(sent)
+    parts = {}
+    for server, sent in by_server.items():
+        parts[f"MCP server {server} ({counted(len(sent), 'tool')})" if server else "Tools"] = _tokens(to_json(sent))
     return parts
 
 

@@ -37,6 +37,12 @@ budget_options = stack(
         help="Stop after this many model requests.  [default: 128]",
     ),
     click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="Stop once this many tokens are used."),
+    click.option(
+        "--max-credits",
+        type=click.FloatRange(0, min_open=True),
+        metavar="N",
+        help="Stop once this many credits are spent, by estimate. It covers a whole chat or batch.",
+    ),
     click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop after this long."),
     quota_options,
 )

@@ -13,7 +13,8 @@ from fabrica.app.mentions import Mentions
 from fabrica.app.spec import CODING_SETS, AgentSpec
 from fabrica.app.updates import Notice, Table
 from fabrica.core.approval import Decision
-from fabrica.core.errors import InputError
+from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.usage import Usage
 from fabrica.system.settings import load_settings
 from fabrica.testing import Reply
 from tests.support.workspace import make, patch, tree
@@ -226,3 +227,17 @@ async def test_a_mention_is_attached_or_the_user_is_told_why_not(backend, home):
 def test_completion_finds_any_part_of_a_path(typed, first):
     make({"src/net/retry.py": "", "docs/a.md": "", ".env": "", ".gitignore": "out\n", "out/built": ""})
     assert next(iter(Mentions(os.getcwd(), load_settings()).completions(typed)), None) == first
+
+
+async def test_a_cap_on_credits_covers_the_whole_conversation(backend):
+    backend.script(then=Reply("ok", usage=Usage(1_000_000, 0)))
+    async with coding() as conversation:
+        await send(conversation, "Go")
+        each = conversation.usage.total.credits
+    async with coding(name="capped", max_credits=1.5 * each) as conversation:
+        await send(conversation, "/model gpt-6.2-sol")
+        for line in ("One", "/new", "Two"):
+            await send(conversation, line)
+        with pytest.raises(FabricaError, match="higher --max-credits"):
+            await send(conversation, "Three")
+        assert conversation.take_draft() == "Three" and len(backend.requests) == 3

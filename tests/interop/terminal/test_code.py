@@ -30,7 +30,9 @@ def enter(terminal, after, typed):
 
 
 def texts(request):
-    return [part["text"] for item in request.items for part in item.get("content", ())]
+    return [
+        part["text"] for item in request.items if item.get("role") != "developer" for part in item.get("content", ())
+    ]
 
 
 @pytest.mark.parametrize("columns", [80, 200])
@@ -59,6 +61,10 @@ def test_approvals_live_output_diffs_and_undo(backend, columns):
         terminal.say("/undo", until="Redo can bring them back.")
         terminal.answer("[y/N]", "y")
         terminal.wait_for("restored a.txt")
+        terminal.say("/redo", until="Brought back 1 file")
+        assert Path("a.txt").read_text() == "mine\n"
+        terminal.say("/undo", until="Take them back too? Redo can bring them back. [y/N]\nEnter")
+        terminal.answer("[y/N]", "y")
         terminal.say("/exit", until="To come back: fabrica code --session code-")
     assert Path("a.txt").read_text() == "one\n"
     assert backend.requests[-1].tool_outputs[-1].endswith("keep that file:\nit is mine")
