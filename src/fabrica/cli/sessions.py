@@ -64,7 +64,7 @@ def list_(store: Path | None, as_json: bool) -> None:
         for header in opened.headers():
             size = sizes.get(header.name, 0) + size_of(opened.folder_of(header.name))
             sessions.append({**views.summary(opened, header), "bytes": size})
-        shared = size_of(opened.shared_folder)
+        shared = size_of(opened.shared_folder, with_linked=False)  # what a session links to is in its own size
     if as_json:
         return print_json({"sessions": sessions, "shared_bytes": shared})
     if not sessions:
@@ -77,7 +77,7 @@ def list_(store: Path | None, as_json: bool) -> None:
         rows.append((each["name"], each["status"], _local(each["updated_at"]), tokens, credits, stored, each["title"]))
     say_table(rows)
     if shared:
-        note(f"The snapshots that they share take {size_text(shared)}. `fabrica sessions prune` frees that.")
+        note(f"The snapshots that they share take another {size_text(shared)}. `fabrica sessions prune` frees that.")
     return None
 
 

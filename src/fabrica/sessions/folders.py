@@ -33,12 +33,13 @@ def remove_folder(folder: Path, shared: Path) -> None:
             shutil.rmtree(shared / name)
 
 
-def size_of(folder: Path) -> int:
-    """The bytes that it takes on disk. A file with several names counts once."""
+def size_of(folder: Path, *, with_linked: bool = True) -> int:
+    """The bytes that it takes on disk. A file with several names counts once, or without `with_linked` not at all."""
     sizes = {}
     for parent, _, names in os.walk(folder):
         for name in names:
             with suppress(OSError):  # a run may just have removed it
                 status = os.lstat(os.path.join(parent, name))
-                sizes[status.st_ino] = status.st_blocks * 512
+                if with_linked or status.st_nlink == 1:
+                    sizes[status.st_ino] = status.st_blocks * 512
     return sum(sizes.values())
