@@ -45,6 +45,12 @@ def fabrica(url):
     return fabrica_on(ResponsesModel(MODEL, base_url=url, api_key=KEY))
 
 
+def fabrica_socket(url):
+    from fabrica.models import ResponsesModel
+
+    return fabrica_on(ResponsesModel(MODEL, base_url=url, api_key=KEY, transport="websocket"))
+
+
 def fabrica_codex(_url):
     """On the subscription's route, which the environment points at the server."""
     return fabrica_on(MODEL)

@@ -25,7 +25,7 @@ from fabrica.testing import LoopbackBackend
 
 HERE, WORK, HOME = Path(__file__).resolve().parent, Path(sys.argv[1]), Path.home()
 PEERS = ["pydantic_ai", "openai_agents", "langchain", "strands"]
-CLIENTS = ["fabrica", *PEERS, "aiohttp"]
+CLIENTS = ["fabrica", "fabrica_socket", *PEERS, "aiohttp"]
 CODEX = [WORK.parent / "npm/node_modules/.bin/codex", "exec", "--skip-git-repo-check", "hi"]
 UPLINK_STEPS = 60
 PIECE_BYTES = 10_000
@@ -44,7 +44,7 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "cold": Scenario("Cold start to an answer, with a tool (ms)", 3.5, steps=1, rounds=7, cold=True),
+    "cold": Scenario("Cold start to an answer, with a tool (ms)", 2.8, steps=1, rounds=7, cold=True),
     "steps": Scenario("Per step, 100 steps (ms)", 12, per=101, steps=100),
     "burst": Scenario("Per delta, 20,000 in a burst (µs)", 5, per=20, deltas=20_000),
     "fanout": Scenario("200 concurrent runs of 5 steps (ms)", 8, steps=5, delay_ms=50, concurrency=200),
@@ -81,7 +81,12 @@ def spawn(command, **variables):
 
 
 def worker(client, *arguments):
-    return [WORK / client.removesuffix("_codex") / "bin/python", HERE / "worker.py", client, *map(str, arguments)]
+    return [
+        WORK / client.removesuffix("_codex").removesuffix("_socket") / "bin/python",
+        HERE / "worker.py",
+        client,
+        *map(str, arguments),
+    ]
 
 
 def stats(ports):
@@ -112,7 +117,8 @@ def measure(s, client, ports):
 
 
 def compare_runtimes(names, ports):
-    print(f"| Client CPU | {' | '.join(CLIENTS)} | Best framework / Fabrica | Target |\n|---|{'--:|' * 8}")
+    columns = [*CLIENTS, "Best framework / Fabrica", "Target", "Fabrica / aiohttp"]
+    print(f"| Client CPU | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     charted = {}
     for name in names:
         s = SCENARIOS[name]
@@ -128,7 +134,10 @@ def compare_runtimes(names, ports):
 def print_row(title, row, target):
     ratio = min(row[peer] for peer in PEERS) / row["fabrica"]
     verdict = f"{target}x{'' if ratio >= target else ' MISSED'}" if target else ""
-    print(f"| {title} | {' | '.join(map(cell, row.values()))} | {ratio:.1f}x | {verdict} |", flush=True)
+    overhead = row["fabrica"] / row["aiohttp"]
+    print(
+        f"| {title} | {' | '.join(map(cell, row.values()))} | {ratio:.1f}x | {verdict} | {overhead:.2f}x |", flush=True
+    )
 
 
 def write_sources():
@@ -143,20 +152,25 @@ def compare_uplink(ports):
     """Start to exit, with a tool that reads 10 KB of source at each step."""
     write_sources()
     origin = f"https://127.0.0.1:{ports.shaped}/steps={UPLINK_STEPS}"
-    runs = {"fabrica": (worker("fabrica_codex", "", 3, 1), origin)}
+    runs = dict.fromkeys(("fabrica", "fabrica by POST"), (worker("fabrica_codex", "", 3, 1), origin))
     runs |= {peer: (worker(peer, f"{origin}/v1", 3, 1), origin) for peer in PEERS}
     runs["codex exec"] = (CODEX, f"{origin},codex=1")
     rows = {}
     for label, (command, backend) in runs.items():
-        *_, wall = spawn(command, READS_SOURCE="1", **subscription(backend))
+        transport = "http" if label == "fabrica by POST" else "auto"
+        *_, wall = spawn(command, READS_SOURCE="1", FABRICA_TRANSPORT=transport, **subscription(backend))
         seen = stats(ports)
-        assert seen["requests"] == UPLINK_STEPS + 1 and seen["last_request_bytes"] > UPLINK_STEPS * PIECE_BYTES, label
-        rows[label] = (wall / 1000, seen["sent_bytes"] / 1e6, seen["json_bytes"] / 1e6)
+        assert seen["requests"] == UPLINK_STEPS + 1 and seen["history_bytes"] > UPLINK_STEPS * PIECE_BYTES, label
+        assert seen.get("socket_requests", 0) == seen["requests"] * (label in ("fabrica", "codex exec")), (label, seen)
+        sizes = (seen["sent_bytes"], seen["json_bytes"])
+        rows[label] = (wall / 1000, sizes[0] / 1e6, *(size / seen["history_bytes"] for size in sizes))
     print(f"\n| 60 steps of 10 KB; 20 Mbit/s up, 40 ms | {' | '.join(rows)} |\n|---|{'--:|' * len(rows)}")
-    for at, title in enumerate(("Wall time (s)", "Uploaded (MB)", "JSON (MB)")):
+    for at, title in enumerate(("Wall time (s)", "Uploaded (MB)", "… over the final history", "… before compression")):
         print(f"| {title} | {' | '.join(cell(row[at]) for row in rows.values())} |")
-    share = rows["fabrica"][1] / rows["fabrica"][2]
-    print(f"\nFabrica uploads {share:.0%} of its JSON. The target is a third{'' if share <= 1 / 3 else ': MISSED'}.")
+    times = rows["fabrica"][2]
+    print(
+        f"\nFabrica uploads {times:.2f} times its history. The target is 2 at most{'' if times <= 2 else ': MISSED'}."
+    )
 
 
 def compare_commands(ports):

@@ -1,4 +1,4 @@
-"""Scripted Responses-API SSE server. Loopback only, keep-alive, chunked. Usage: server.py ACCOUNT_ID
+"""Scripted Responses server, by POST and on a WebSocket. Loopback only. Usage: server.py ACCOUNT_ID
 
 The script is in the base URL, so that any client can select it:
 
@@ -6,7 +6,8 @@ The script is in the base URL, so that any client can select it:
 
 While a request holds fewer than `steps` tool results the answer is one call of
 add(a, b); after that it is a text of `deltas` deltas. With codex=1 the call is the Codex CLI's way to read
-a file. Every SSE event is one HTTP chunk, and they go out in one burst.
+a file. Every SSE event is one HTTP chunk, and they go out in one burst. On a WebSocket, a request may name the
+latest response in place of the history.
 
 GET /stats returns and resets the counters. The port is printed on stdout.
 """
@@ -17,6 +18,10 @@ import json
 import re
 import sys
 from collections import Counter
+
+from wsproto import ConnectionType, WSConnection
+from wsproto.events import AcceptConnection, CloseConnection, Ping, TextMessage
+from wsproto.extensions import PerMessageDeflate
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -96,8 +101,8 @@ def text_events(turn, deltas):
 
 
 @functools.lru_cache(maxsize=2048)
-def chunks(turn, deltas, for_codex):
-    """The HTTP chunks of one answer: a tool call when deltas is None, else a text."""
+def answer_events(turn, deltas, for_codex):
+    """The item of one answer, and each event's type and JSON: a tool call when deltas is None, else a text."""
     call = codex_call_events if for_codex else call_events
     item, middle = call(turn) if deltas is None else text_events(turn, deltas)
     started = {"response": response(turn, "in_progress", [])}
@@ -106,30 +111,82 @@ def chunks(turn, deltas, for_codex):
         (kind, {**fields, "output_index": 0}) for kind, fields in [*middle, ("output_item.done", {"item": item})]
     ]
     events.append(("completed", {"response": response(turn, "completed", [item])}))
-    out = []
-    for number, (kind, fields) in enumerate(events):
-        data = json.dumps({"type": f"response.{kind}", "sequence_number": number, **fields}, separators=(",", ":"))
-        event = f"event: response.{kind}\ndata: {data}\n\n".encode()
-        out.append(b"%x\r\n%s\r\n" % (len(event), event))
-    return [*out, b"0\r\n\r\n"]
+    return item, [(f"response.{kind}", event_json(kind, at, fields)) for at, (kind, fields) in enumerate(events)]
+
+
+def event_json(kind, number, fields):
+    return compact({"type": f"response.{kind}", "sequence_number": number, **fields})
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":"))
+
+
+@functools.lru_cache(maxsize=2048)
+def chunks(*answer):
+    events = [f"event: {kind}\ndata: {data}\n\n".encode() for kind, data in answer_events(*answer)[1]]
+    return b"".join(b"%x\r\n%s\r\n" % (len(event), event) for event in [*events, b""])
+
+
+async def next_answer(path, turn, history_bytes):
+    """Count a request that holds `turn` results, and wait as scripted. Returns the arguments of `answer_events`."""
+    script = {k: float(v) for k, v in re.findall(r"(\w+)=([\d.]+)", path)}
+    stats["requests"] += 1
+    calling = turn < script.get("steps", 0)
+    if not calling:
+        stats["history_bytes"] = history_bytes
+    if delay := script.get("delay_ms"):
+        await asyncio.sleep(delay / 1000)
+    return turn, None if calling else int(script.get("deltas", 3)), "codex" in script
 
 
 async def answer(writer, path, body):
-    script = {k: float(v) for k, v in re.findall(r"(\w+)=([\d.]+)", path)}
     stats["sent_bytes"] += len(body)
     if not body.startswith(b"{"):
         body = zstd.decompress(body)
     stats["json_bytes"] += len(body)
-    turn = body.count(b'_call_output"')
-    stats["requests"] += 1
     stats["off_protocol"] += not (STORE_FALSE.search(body) and STREAM_TRUE.search(body))
-    calling = turn < script.get("steps", 0)
-    parts = chunks(turn, None if calling else int(script.get("deltas", 3)), "codex" in script)
-    if not calling:
-        stats["last_request_bytes"] = len(body)
-    if delay := script.get("delay_ms"):
-        await asyncio.sleep(delay / 1000)
-    writer.write(b"".join((SSE_HEAD, *parts)))
+    writer.write(SSE_HEAD + chunks(*await next_answer(path, body.count(b'_call_output"'), len(body))))
+
+
+async def socket_frames(reader, writer, protocol):
+    pieces = []
+    while data := await reader.read(2**16):
+        stats["sent_bytes"] += len(data)
+        protocol.receive_data(data)
+        for event in protocol.events():
+            if isinstance(event, Ping | CloseConnection):
+                writer.write(protocol.send(event.response()))
+            elif isinstance(event, TextMessage):
+                pieces.append(event.data)
+                if event.message_finished:
+                    yield "".join(pieces)
+                    pieces.clear()
+
+
+async def serve_socket(reader, writer, path, head):
+    protocol = WSConnection(ConnectionType.SERVER)
+    protocol.receive_data(head.encode("latin-1"))
+    writer.write(protocol.send(AcceptConnection(extensions=[PerMessageDeflate()])))
+    latest, turn, history_bytes = None, 0, 0
+    async for frame in socket_frames(reader, writer, protocol):
+        request = json.loads(frame)
+        stats["json_bytes"] += len(frame.encode())
+        stats["off_protocol"] += request["store"] or request.get("previous_response_id") not in (None, latest)
+        if not request.get("previous_response_id"):
+            turn, history_bytes = 0, 0
+        turn += frame.count('_call_output"')
+        history_bytes += len(compact(request["input"]))
+        if request.get("generate") is False:  # the Codex CLI's warm-up
+            empty = {"response": response(turn, "completed", [])}
+            events = [event_json("created", 0, empty), event_json("completed", 1, empty)]
+        else:
+            stats["socket_requests"] += 1
+            item, typed_events = answer_events(*await next_answer(path, turn, history_bytes))
+            events = [data for _, data in typed_events]
+            history_bytes += len(compact(item))
+        latest = f"resp_{turn}"
+        writer.write(b"".join(protocol.send(TextMessage(event)) for event in events))
 
 
 def send_json(writer, value):
@@ -157,8 +214,8 @@ async def serve(reader, writer):
                 stats.clear()
             elif path.endswith("/wham/accounts/check"):
                 send_json(writer, accounts(sys.argv[1]))
-            elif path.endswith("/responses"):  # the Codex CLI tries a WebSocket first
-                writer.write(b"HTTP/1.1 426 Upgrade Required\r\ncontent-length: 0\r\n\r\n")
+            elif path.endswith("/responses"):
+                return await serve_socket(reader, writer, path, head)
             else:
                 writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
             await writer.drain()

@@ -22,6 +22,7 @@ http {{
     client_max_body_size 64m;
     client_body_buffer_size 4m;
     keepalive_requests 100000;
+    map $http_upgrade $connection_header {{ default upgrade; "" ""; }}
     upstream scripted {{ server 127.0.0.1:{upstream}; keepalive 512; }}
     server {{
         listen 127.0.0.1:{port} ssl backlog=1024;
@@ -31,7 +32,8 @@ http {{
         location / {{
             proxy_pass http://scripted;
             proxy_http_version 1.1;
-            proxy_set_header Connection "";
+            proxy_set_header Upgrade $http_upgrade;
+            proxy_set_header Connection $connection_header;
             proxy_buffering off;
         }}
     }}

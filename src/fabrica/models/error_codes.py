@@ -6,6 +6,10 @@ from typing import NamedTuple
 from fabrica.core.errors import AuthenticationError, ContentError, ModelError, QuotaError
 
 
+class ChainError(ModelError):
+    """A WebSocket has forgotten its latest response, or reached its time limit. A new one may do."""
+
+
 class Meaning(NamedTuple):
     code: str  # ours
     advice: str = ""
@@ -26,6 +30,7 @@ _OTHER_REGION = Meaning(
     "region_refused", "The workspace is bound to another region. Ask its administrator.", kind=AuthenticationError
 )
 _OUR_MISTAKE = Meaning("configuration_error", "Please report this, with the output of `fabrica doctor --live`.")
+_CHAIN_LOST = Meaning("broken_stream", kind=ChainError)
 _RATE_LIMITED = Meaning("rate_limited", retryable=True)
 _SERVER_ERROR = Meaning("server_error", retryable=True)
 
@@ -73,6 +78,8 @@ _KNOWN = {
     "invalid_encrypted_content": Meaning("invalid_encrypted_content"),
     "model_not_found": _NO_MODEL,
     "data_residency_mismatch": _OTHER_REGION,
+    "previous_response_not_found": _CHAIN_LOST,
+    "websocket_connection_limit_reached": _CHAIN_LOST,
     "rate_limit_exceeded": _RATE_LIMITED,
     "slow_down": _RATE_LIMITED,
     "server_error": _SERVER_ERROR,
@@ -143,6 +150,8 @@ def meaning_of(names: list[str], status: int | None, said: str, parameter: str) 
         return _NO_MODEL
     if known and known is not _SERVER_ERROR:  # llama.cpp and Ollama call the next two a server error
         return known
+    if "previous_response_id" in f"{said} {parameter}":
+        return _CHAIN_LOST
     if status != 429 and re.search(_SAYS_NO_MEDIA, said):
         return _BAD_CONTENT
     if status != 429 and re.search(_SAYS_TOO_LONG, said):

@@ -8,11 +8,11 @@ from typing import Any
 
 from fabrica.core.errors import ContentError, ModelError, QuotaError
 from fabrica.models.dialects.base import Body
+from fabrica.models.error_codes import ChainError
 from fabrica.models.failures import ParameterError, failure
 
 MAX_FRAME_BYTES = 16 * 2**20  # the Codex backend takes a larger request only as a POST
 _LEADING_TYPE = re.compile(rb'\{\s*"type"\s*:\s*"([\w.]+)"')
-_SAYS_START_AFRESH = r"(?i)previous[_ ]response|websocket_connection_limit_reached"
 _ABOUT_THE_REQUEST = (
     "context_length_exceeded",
     "insufficient_quota",
@@ -20,12 +20,6 @@ _ABOUT_THE_REQUEST = (
     "reasoning_unsupported",
     "usage_not_included",
 )
-
-
-class ChainError(ModelError):
-    """The server has forgotten its latest response, or the connection has reached its time limit."""
-
-    code = "broken_stream"
 
 
 def request_frame(body: Body, *, with_stream: bool) -> bytes:
@@ -47,10 +41,7 @@ def failure_in(frame: Mapping[str, Any]) -> ModelError:
     details = frame.get("error") or frame
     status = frame.get("status") or frame.get("status_code")
     headers = {name.lower(): str(value) for name, value in (frame.get("headers") or {}).items()}
-    error = failure(details, status=status if isinstance(status, int) else None, headers=headers)
-    if re.search(_SAYS_START_AFRESH, json.dumps(details)):
-        return ChainError(str(error))
-    return error
+    return failure(details, status=status if isinstance(status, int) else None, headers=headers)
 
 
 def may_be_about_the_socket(error: ModelError) -> bool:

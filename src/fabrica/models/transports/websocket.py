@@ -14,6 +14,7 @@ from fabrica.core.messages import AssistantMessage, ToolCallRequest
 from fabrica.core.ports import ModelEvent, ModelRequest, ModelResponse
 from fabrica.models.account import BASE_HEADERS
 from fabrica.models.dialects.base import Body, StreamReader, decoding
+from fabrica.models.error_codes import ChainError
 from fabrica.models.quota import quota_from_frame
 from fabrica.models.transports import frames
 from fabrica.models.transports.base import Attempt, Transport
@@ -73,7 +74,7 @@ class WebSocket(Transport):
         if progress.is_unavailable:
             self._is_on_post = True
             return True
-        is_lost = isinstance(error, frames.ChainError)
+        is_lost = isinstance(error, ChainError)
         is_suspect = not progress.was_accepted and frames.may_be_about_the_socket(error)
         if not (is_lost or is_suspect or error.retryable):
             return False
