@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from fabrica.agent.facade import Tool
 from fabrica.app.account import plan_notice
 from fabrica.app.agents import build_agent, mcp_toolset, session_for
 from fabrica.app.spec import AgentSpec
@@ -39,6 +40,10 @@ _COMMAND_LINE = re.compile(r"(/[a-z][a-z0-9_-]*)(?:\s+(.*?))?\s*", re.DOTALL)  #
 _NEXT_MODE: dict[Mode, Mode] = {"ask": "plan", "plan": "auto", "auto": "ask"}
 _RECAP_CHARS = 400
 _OWN_MESSAGE = re.compile(r"<(attached|user_command|undo)\b")
+
+# The seconds for which one slow MCP server may hold up the others. Only a chat can take its tools later.
+_CHAT_PATIENCE = 3.0
+_TURN_PATIENCE = 10.0
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,7 @@ class Conversation:
 
     async def __aenter__(self) -> Self:
         """Start the MCP servers, so that they keep their state. Outside the block, each turn starts its own."""
-        self.servers = mcp_toolset(self.spec)
+        self.servers = mcp_toolset(self.spec, _CHAT_PATIENCE)
         if self.servers:
             self._mcp_tools = await self._resources.enter_async_context(self.servers.open())
             self._build_agent()
@@ -312,6 +317,8 @@ class Conversation:
         self.agent.max_credits = left  # type: ignore[attr-defined]
 
     async def _prepare_turn(self) -> None:
+        if len(self._mcp_tools or ()) > self._mcp_tools_offered:  # a slow server has started
+            self._build_agent()
         self.pass_on_credits()
         if self.spec.has_modes and self.name is not None and not self._is_loaded:
             await self.load()
@@ -354,6 +361,10 @@ class Conversation:
             self.context_tokens = event.usage.total_tokens
 
     def _build_agent(self) -> None:
+        mcp_tools: Sequence[Tool] | None = self._mcp_tools
+        self._mcp_tools_offered = len(self._mcp_tools or ())
+        if mcp_tools is None and (servers := mcp_toolset(self.spec, _TURN_PATIENCE)):
+            mcp_tools = [servers]
         self.agent = build_agent(
             self.spec,
             self.settings,
@@ -361,7 +372,7 @@ class Conversation:
             ask_user=self.user.answer,
             session=None if self.name is None else self.session,
             model=self.model,
-            mcp_tools=self._mcp_tools,
+            mcp_tools=mcp_tools,
             verbose=self._verbose,
             commands=self.processes,
         )

@@ -18,8 +18,11 @@ from pathlib import Path
 import pytest
 
 from fabrica import Agent
+from fabrica.app.conversation import Conversation, User
+from fabrica.app.spec import AgentSpec
 from fabrica.core.errors import ToolsetClosedError
 from fabrica.core.threads import in_thread, run_sync
+from fabrica.system.settings import load_settings
 from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import McpServer, McpTools, load_mcp_config, workspace_tools
 from tests.support import FABRICA, code_blocks, fabrica, program, run_examples, wait_until
@@ -451,3 +454,24 @@ async def test_a_slow_server_is_waited_for_if_the_file_says_so(wish):
     asyncio.get_running_loop().call_later(1, Path("go").touch)
     async with McpTools(load_mcp_config("mcp.json"), patience=0).open() as tools:
         assert len(tools) == 10
+
+
+async def test_a_chat_takes_the_tools_of_a_slow_server_when_they_come(backend, monkeypatch):
+    monkeypatch.setattr("fabrica.app.conversation._CHAT_PATIENCE", 0)
+    write_config(slow=waiting_for("go"), up=listing([{"name": "t"}]))
+    backend.script(then="ok")
+    async with Conversation(AgentSpec(mcp_config="mcp.json"), load_settings(), "late", User()) as conversation:
+        assert [update async for update in conversation.send("first")]
+        Path("go").touch()
+        await in_thread(wait_until, lambda: conversation.servers.server_of("mcp__slow__echo"))
+        assert [update async for update in conversation.send("second")]
+    assert [b"mcp__slow__echo" in request.body for request in backend.requests] == [False, True]
+
+
+def test_code_goes_on_without_a_server_that_exits_and_one_that_hangs(backend, cli, monkeypatch):
+    monkeypatch.setattr("fabrica.app.conversation._TURN_PATIENCE", 1)
+    write_config(mute=waiting_for("never"), gone={"command": "false"}, up=listing([{"name": "t"}]))
+    backend.script(Reply.call("mcp__up__t"), "done")
+    done = cli("code", "--mcp-config", "mcp.json", "go")
+    assert (done.exit_code, done.stdout, backend.requests[1].tool_outputs) == (0, "done\n", ['["t", {}]'])
+    assert "`mute` has not started yet" in done.stderr and "`gone`" in done.stderr
