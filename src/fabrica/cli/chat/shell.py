@@ -19,7 +19,7 @@ async def run_users_command(command: str, workspace: Path, settings: Settings) -
     """Show its output as it comes, and return what the model is told."""
     from fabrica.tools.shell.output import masked_output
 
-    output = await in_thread(masked_output, workspace, settings, command)
+    output = await in_thread(masked_output, workspace, settings)
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     last_shown = "\n"
 

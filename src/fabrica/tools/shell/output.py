@@ -125,7 +125,7 @@ def masker_for(workspace: Workspace, survey: Survey) -> Masker:
     return Masker(workspace.main.secret_files, survey.withheld, repositories).read_now()
 
 
-def masked_output(root: Path, settings: Settings, command: str) -> CommandOutput:
+def masked_output(root: Path, settings: Settings) -> CommandOutput:
     """For a command that the user runs in the workspace `root`, and whose output a model will read."""
     workspace = Workspace(str(root), settings_for(root, settings))
     return CommandOutput(masker_for(workspace, Survey.of(workspace)))
