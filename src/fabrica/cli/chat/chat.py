@@ -47,10 +47,6 @@ class Chat:
         completions = Completions(self._conversation)
         self.prompt: Prompt = Prompt(key_bindings(self), completions, _earlier_prompts(), self._status, self._waiting)
 
-    @property
-    def is_busy(self) -> bool:
-        return self._work is not None
-
     async def run(self, opening: Sequence[str], attachments: Sequence[Message]) -> None:
         """`attachments` go with the first message."""
         conversation = self._conversation
@@ -69,7 +65,7 @@ class Chat:
     def submit(self, line: str, *, for_later: bool = False) -> None:
         """During a turn, a message steers it, a command that only looks is run at once, and the rest waits."""
         conversation = self._conversation
-        is_for_now = self.is_busy and not for_later
+        is_for_now = self._work is not None and not self._work.cancelling() and not for_later
         if is_for_now and conversation.is_instant(line):
             self._beside(self._run_beside(line))
         elif is_for_now and conversation.can_steer(line) and not _is_shell_command(line):
@@ -85,10 +81,15 @@ class Chat:
         """Only the first request counts: a second would cut short the clean-up that stops a tool's processes."""
         if self._work and not self._work.cancelling():
             self._work.cancel()
-        return self.is_busy
+            self._give_back_queue()
+        return self.prompt.is_busy
 
     def next_mode(self) -> None:
         self._conversation.next_mode()
+
+    def _give_back_queue(self) -> None:
+        self.prompt.give_back(self._queued)
+        self._queued.clear()
 
     def _hang_up(self) -> None:
         self._has_terminal = False
@@ -105,7 +106,9 @@ class Chat:
         """A stop or an expected failure ends the work, not the chat."""
         conversation = self._conversation
         show_users_line(line)
-        work = self._work = asyncio.create_task(self._handle(line))
+        work = asyncio.create_task(self._handle(line))
+        self._work = work
+        self.prompt.is_busy = True
         try:
             await asyncio.wait([work])
         finally:
@@ -113,6 +116,7 @@ class Chat:
                 self.stop()
                 await asyncio.wait([work])
             self._work = None
+            self.prompt.is_busy = False
         undelivered = conversation.take_undelivered()
         draft = conversation.take_draft()
         show_notices([*conversation.report(), *conversation.bill()])
@@ -123,12 +127,12 @@ class Chat:
             aside(f"\nStopped.{' Type a message, or /resume to go on.' * conversation.is_mid_turn}", "yellow")
         except (FabricaError, OSError) as error:
             aside(f"Error: {error}", "red")
+            self._give_back_queue()
         else:
             self._queued.extendleft(reversed(undelivered))  # they came just too late for the turn
-            self.prompt.give_back([draft])
-            return
-        self.prompt.give_back([draft, *undelivered, *self._queued])
-        self._queued.clear()
+            undelivered = []
+        self.prompt.give_back([draft, *undelivered])
+        self.prompt.refresh()
 
     async def _handle(self, line: str) -> None:
         conversation = self._conversation
@@ -167,7 +171,7 @@ class Chat:
     def _status(self) -> str:
         if self.prompt.answer:
             return "Enter answers · Esc stops"
-        if self.is_busy and self.prompt.buffer.text:
+        if self.prompt.is_busy and self.prompt.buffer.text:
             return "Enter steers this turn · Tab queues for afterwards · Esc stops"
         if self.prompt.question:
             return "Esc stops"

@@ -34,9 +34,6 @@ class Listener(Protocol):
     def stop(self) -> bool: ...
     def next_mode(self) -> None: ...
 
-    @property
-    def is_busy(self) -> bool: ...
-
 
 def key_bindings(chat: Listener) -> KeyBindingsBase:
     keys = KeyBindings()
@@ -67,7 +64,7 @@ def key_bindings(chat: Listener) -> KeyBindingsBase:
             buffer.complete_state = None
         elif completions := prompt.completions.at(buffer.document):
             buffer.apply_completion(completions[0])
-        elif chat.is_busy and buffer.text.strip():
+        elif chat.prompt.is_busy and buffer.text.strip():
             chat.submit(prompt.take(), for_later=True)
 
     @keys.add(Keys.BracketedPaste)
@@ -105,7 +102,7 @@ def key_bindings(chat: Listener) -> KeyBindingsBase:
     def leave(event: KeyPressEvent) -> None:
         if event.current_buffer.text:
             event.current_buffer.delete()
-        elif not chat.is_busy:
+        elif not chat.prompt.is_busy:
             chat.submit("/exit")
 
     keys.add("c-j")(_new_line)

@@ -61,6 +61,7 @@ class Prompt:
         )
         self.answer: asyncio.Future[str | None] | None = None  # while a question has the keyboard
         self.is_approving = False
+        self.is_busy = False  # the chat is at work on a line
         self.question = ""
         self._set_aside = ""
         self._draft: Sequence[str] = ()
@@ -180,6 +181,8 @@ class Prompt:
 
     def _lines_above(self) -> ANSI:
         lines = [*self._scrollback.unfinished_line(), *self._draft]
+        if self.is_busy and not (self._draft or self.question):  # between two frames of the turn
+            lines.append(styled("  Working (Esc stops)", "dim"))
         lines += [styled(fitted(line), "dim") for line in self._waiting()]
         if self.question and not self.answer and self.buffer.text:
             lines.append(styled("A question waits. Send your text first, or set it aside with Ctrl-O.", "warning"))
