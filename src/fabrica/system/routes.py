@@ -10,7 +10,7 @@ import ssl
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from glob import iglob
 from ipaddress import ip_address, ip_network
 from urllib.parse import quote, unquote, urlsplit
@@ -38,13 +38,13 @@ class Address:
     def authority(self) -> str:
         return self.host_and_port.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
-    @property
+    @cached_property
     def url(self) -> str:
         """Never show it: it holds the query and the login."""
         login = ":".join(quote(part, safe="") for part in self.login) + "@" if self.login else ""
         return f"{self.scheme}://{login}{self.host_and_port}{self.target}"
 
-    @property
+    @cached_property
     def is_loopback(self) -> bool:
         try:
             return ip_address(self.host).is_loopback

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from fabrica.core.errors import ModelError
@@ -176,6 +176,10 @@ class _ItemEncoder:
     namespace: str | None
     takes_free_text: bool
 
+    def __post_init__(self) -> None:
+        self._backwards = reversed(self.items)
+        self._calls: dict[str, bool] = {}  # whether each is free text, as far as `_backwards` has been read
+
     @property
     def key(self) -> str:
         """Items keep their bytes under this name."""
@@ -223,16 +227,19 @@ class _ItemEncoder:
         return {"type": "function_call", **named, "arguments": call.arguments_json, **_id(call.id, "fc")}
 
     def _result(self, result: ToolCallResult) -> dict[str, Any]:
-        is_custom = self.takes_free_text and result.call_id in self._free_text_calls
+        is_custom = self.takes_free_text and self._is_free_text(result.call_id)
         output: object = result.result_text
         if result.images or result.files:
             output = _content(result.result_text, result.images, result.files)
         kind = "custom_tool_call_output" if is_custom else "function_call_output"
         return {"type": kind, "call_id": result.call_id, "output": output}
 
-    @cached_property
-    def _free_text_calls(self) -> set[str]:
-        return {item.call_id for item in self.items if isinstance(item, ToolCallRequest) and item.free_text}
+    def _is_free_text(self, call_id: str) -> bool:
+        """It reads the history from the end, where a new result's call is, and no part of it twice."""
+        while call_id not in self._calls and (item := next(self._backwards, None)):
+            if isinstance(item, ToolCallRequest):
+                self._calls[item.call_id] = item.free_text
+        return self._calls.get(call_id, False)
 
 
 def _answer(message: AssistantMessage) -> dict[str, Any]:
