@@ -5,6 +5,7 @@ Run: python benchmarks/workspace.py [FILES ...]
 
 import asyncio
 import inspect
+import os
 import statistics
 import subprocess
 import sys
@@ -83,11 +84,30 @@ def start_a_command(root: Path, count: int) -> None:
     side_by_side(f"run_command with {count:,} withheld files", full, "with none", empty)
 
 
+def start_with_caches(root: Path) -> None:
+    """A home whose caches hold 4 GB in 40,000 files, beside an empty one. Each call is a conversation's first."""
+    for cache in (".cargo/registry", ".m2/repository", ".npm/_cacache", ".cache/uv"):
+        for number in range(10_000):
+            path = root / "full" / cache / str(number % 100) / str(number)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                file.truncate(100_000)
+    for name in ("empty", "project"):
+        (root / name).mkdir()
+
+    def start(home: str) -> None:
+        os.environ["HOME"] = str(root / home)
+        call(root / "project", "run_command", command="touch new")
+
+    side_by_side("run_command with 4 GB of caches", partial(start, "full"), "with none", partial(start, "empty"))
+
+
 def main() -> None:
     rows = [partial(search, count=int(count)) for count in sys.argv[1:] or (50_000, 100_000)]
     rows.append(read_one_line)
     if sys.platform == "linux":
         rows += [partial(start_a_command, count=count) for count in (1500, 3000)]
+        rows.append(start_with_caches)
     for row in rows:
         with tempfile.TemporaryDirectory() as folder:
             row(Path(folder))

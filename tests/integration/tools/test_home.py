@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from fabrica.system.sandbox import bubblewrap
-from fabrica.system.sandbox.enclosure import Enclosure
 from fabrica.system.settings import Settings
 from fabrica.testing import Reply
 from tests.support import ROOT, missing
@@ -218,8 +217,9 @@ def test_fabricas_own_folders_stay_closed_when_the_workspace_is_the_home(home):
     assert (home / "real").exists()
 
 
-def test_with_no_namespaces_to_share_installs_are_read_only_and_caches_start_empty(home, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "new_enclosure", lambda: Enclosure(["false"]))
+def test_where_namespaces_cannot_be_joined_installs_are_read_only_and_caches_start_empty(home, monkeypatch):
+    monkeypatch.setattr(bubblewrap, "PYTHON", ["/bin/false"])
+    monkeypatch.setattr(bubblewrap, "_can_mount_later", bubblewrap._can_mount_later.__wrapped__)
     make({home / ".cargo/registry/crate": "", home / ".cache/uv/wheel": ""})
     fine = ["cat ~/.cargo/registry/crate", "touch ~/.cache/uv/new /tmp/x"]
     assert Shell().succeeding(*fine, "touch ~/.cargo/registry/new", "cat ~/.cache/uv/wheel") == fine

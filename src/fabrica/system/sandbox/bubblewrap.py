@@ -5,7 +5,6 @@ import json
 import marshal
 import os
 import shutil
-import stat
 import sys
 import tempfile
 import time
@@ -66,8 +65,14 @@ class Sandbox:
 
     def run(self, command: Sequence[str], **options: Any) -> ProcessResult:
         """Takes `run_process`'s `stdin`, `timeout`, `on_stdout` and so on. No descendant outlives the call."""
-        with self._built(command) as (wrapped, launch, checked):
-            return checked(run_process(wrapped, **launch, **options))
+        try:
+            with self._built(command) as (wrapped, launch, checked):
+                return checked(run_process(wrapped, **launch, **options))
+        except SandboxError:
+            if not self.enclosure or not self.enclosure.namespaces or _can_mount_later():
+                raise
+        self.enclosure.drop_namespaces()  # they cannot be joined here
+        return self.run(command, **options)
 
     async def run_async(self, command: Sequence[str], **options: Any) -> ProcessResult:
         """When it is cancelled, every process is dead before the cancellation goes on."""
@@ -190,10 +195,10 @@ def sandbox_problem() -> str | None:
 
 
 def new_enclosure() -> Enclosure:
-    """An enclosure with namespaces where it can have them. Those of a setuid bubblewrap could not be joined."""
-    if sandbox_problem() or os.stat(program := _support().program).st_mode & stat.S_ISUID:
+    """An enclosure with namespaces where it can have them."""
+    if sandbox_problem():
         return Enclosure(())
-    return Enclosure([program, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"])
+    return Enclosure([_support().program, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"])
 
 
 def installation(program: Path) -> list[Path]:
@@ -269,7 +274,7 @@ def _wrapped(
 
 @cache
 def _can_mount_later() -> bool:
-    """Whether `mounter` can hide paths here. A setuid bubblewrap or a security module may forbid it."""
+    """Whether `mounter` works here. A setuid bubblewrap or a security module may forbid it."""
     test = ["/bin/sh", "-c", "test -c /etc/passwd"]
     with ExitStack() as cleanup, suppress(OSError):
         command, descriptors = _wrapped(test, _bare(_support().proc), _Plan([], [], [b"f/etc/passwd"]), cleanup)

@@ -11,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from fabrica.core.errors import FabricaError
+from fabrica.system.process import child_environment
 from fabrica.system.sandbox import janitor
 
+SYSTEM_PATH = os.pathsep.join([os.defpath, "/run/current-system/sw/bin"])  # the last is NixOS's
 PYTHON = (os.path.realpath(sys.executable), "-I", "-S")  # for our scripts; a command could replace a link in .venv
 # It runs the holder of the namespaces, waits for our end of the pipe to close, and tidies up. A kill closes it too.
 _KEEPER = """
@@ -46,7 +48,7 @@ class Enclosure:
         self._keeper = subprocess.Popen(
             ["/bin/sh", "-c", _KEEPER, "fabrica", self.folder, PYTHON[0], janitor.__file__, *(holder or ["true"])],
             cwd="/",
-            env={"PATH": os.pathsep.join([os.defpath, "/run/current-system/sw/bin"])},
+            env=child_environment(PATH=SYSTEM_PATH),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -80,11 +82,13 @@ class Enclosure:
     def forget_process(self, group: int) -> None:
         (self._notes / str(group)).unlink(missing_ok=True)
 
+    def drop_namespaces(self) -> None:
+        while self.namespaces:
+            os.close(self.namespaces.popitem()[1])
+
     def close(self) -> None:
         """It does not wait for the files to be deleted, which may take seconds."""
-        for descriptor in self.namespaces.values():
-            os.close(descriptor)
-        self.namespaces = {}
+        self.drop_namespaces()
         assert self._keeper.stdin
         self._keeper.stdin.close()
 

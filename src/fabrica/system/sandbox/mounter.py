@@ -32,7 +32,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _main() -> None:
-    with open(int(sys.argv[1]), "rb") as file:
+    descriptor = int(sys.argv[1])
+    with open(descriptor, "rb", closefd=False) as file:
         plan = marshal.load(file)
     for namespace in plan["namespaces"]:
         _check(_libc.setns(namespace, 0))
@@ -48,7 +49,16 @@ def _main() -> None:
         _hide_later(plan["steps"])
     for number in (_SIGPIPE, _SIGXFSZ):  # Python ignores these, and the command would inherit that
         _libc.signal(number, None)
-    os.execv(command[0], command)
+    os.execv(command[0], _with_options_in(descriptor, command))
+
+
+def _with_options_in(descriptor: int, command: list[str]) -> list[str]:
+    """Move bubblewrap's options to this file. Else `ps` in the sandbox would give a model kilobytes of them."""
+    end = command.index("--")
+    os.ftruncate(descriptor, 0)
+    os.pwrite(descriptor, os.fsencode("\0".join([*command[1:end], ""])), 0)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return [command[0], "--args", str(descriptor), *command[end:]]
 
 
 def _prepare_layer(storage: str, real: str) -> bool:

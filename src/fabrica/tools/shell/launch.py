@@ -1,6 +1,5 @@
 """From an approved command line to the process that runs it."""
 
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from pathlib import Path
 from fabrica.core.approval import Kind
 from fabrica.system.process import ProcessResult, child_environment, run_process
 from fabrica.system.sandbox.caps import Caps
+from fabrica.system.sandbox.enclosure import SYSTEM_PATH
 from fabrica.system.sandbox.runners import runner
 from fabrica.tools.files.confinement import Workspace
 from fabrica.tools.shell.output import CommandOutput, OutputFolder, masker_for
@@ -78,7 +78,7 @@ class Launch:
 
 
 def _in_bash(script: str) -> list[str]:
-    bash = shutil.which("bash", path=os.pathsep.join([os.defpath, "/run/current-system/sw/bin"])) or "/bin/sh"
+    bash = shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh"
     return [bash, "-c", _PREAMBLE + script, bash]
 
 

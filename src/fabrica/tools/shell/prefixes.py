@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 # Words that Bash only splits, unquotes and globs: no operator, substitution, redirection, comment or second line.
-_WORD = r"""(?:[\w@%+=:,./^~*?\[\]-]|'[^'\n]*+'|"[^"\n$`\\!]*+")++"""
-_SIMPLE_COMMAND = re.compile(rf"\s*+{_WORD}(?:[ \t]++{_WORD})*+\s*+", re.ASCII)
+_WORD = r"""(?>(?:[\w@%+=:,./^~*?\[\]-]|'[^'\n]*+'|"[^"\n$`\\!]*+")+)"""
+_SIMPLE_COMMAND = re.compile(rf"\s*+{_WORD}(?>(?:[ \t]++{_WORD})*)\s*+", re.ASCII)
 _NAME = re.compile(r"[a-z][\w:.-]*")
 _PYTHON = re.compile(r"python[\d.]*")
 _ONE_JOB = (

@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Sequence
 
 # Bash only splits, unquotes and globs these words. Nothing in them is substituted.
-_WORD = r"""(?:[\w@%+=:,./^~*?\[\]-]|\\[^\n]|'[^']*+'|"(?:[^"$`\\]|\\[^\n]|\$(?="))*+")++"""
+# The groups are atomic, since Python before 3.11.5 gets a possessive group wrong.
+_WORD = r"""(?>(?:[\w@%+=:,./^~*?\[\]-]|\\[^\n]|'[^']*+'|"(?>(?:[^"$`\\]|\\[^\n]|\$(?="))*)")+)"""
 _QUIET = r"(?:2>&1|[12&]?>[ ]?/dev/null)(?![^\s|&;])"
 _TOKEN = re.compile(rf"[ \t]*+(?:(?P<quiet>{_QUIET})|(?P<word>{_WORD})|&&|\|\||[|;\n])")
 _READERS = (
