@@ -19,7 +19,7 @@ _NO_SKILLS = "No skills found. A skill is a folder with a SKILL.md, in .agents/s
 def command() -> None:
     """List, show and check Agent Skills.
 
-    They are looked for in .agents/skills, from this folder up to the repository's root, then in ~/.agents/skills.
+    They are in .agents/skills or .claude/skills, from this folder up to the repository's root, then in your home.
 
     \b
       fabrica skills list

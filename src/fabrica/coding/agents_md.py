@@ -1,7 +1,8 @@
-"""The AGENTS.md files that apply to a folder, by the rules of the Codex CLI."""
+"""The AGENTS.md files that apply to a folder, by the rules of the Codex CLI. A CLAUDE.md stands in for one."""
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,7 +14,8 @@ from fabrica.system.masking import Masker
 from fabrica.system.secrets import SecretFiles, mask_secrets
 from fabrica.system.settings import Settings
 
-NAMES = ("AGENTS.override.md", "AGENTS.md")  # the first that exists is a folder's file
+_CODEX_NAMES = ("AGENTS.override.md", "AGENTS.md")
+NAMES = (*_CODEX_NAMES, "CLAUDE.md")  # the first that exists is a folder's file
 MAX_PROJECT_BYTES = 32_768  # for all of a project's files together
 _MAX_READ_BYTES = 2**20
 _log = logging.getLogger("fabrica")
@@ -29,6 +31,12 @@ class AgentsFile:
     path: str
     text: str
     truncated: bool = False
+
+    def quoted(self) -> str:
+        """The text for a model. It cannot close its own quotation, and so pass for Fabrica's words."""
+        text = re.sub(r"(?i)<(?=\s*/?\s*agents_md)", "&lt;", self.text.strip())
+        cut = "\n[The rest is left out.]" if self.truncated else ""
+        return f"<agents_md path={self.path!r}>\n{text}{cut}\n</agents_md>"
 
 
 def project_files(folders: Iterable[str], read: Reader) -> list[AgentsFile]:
@@ -58,7 +66,7 @@ def project_files(folders: Iterable[str], read: Reader) -> list[AgentsFile]:
 
 def user_file() -> AgentsFile | None:
     """The user's own file, in the Codex home. Unlike in a project, an empty override hides nothing."""
-    for name in NAMES:
+    for name in _CODEX_NAMES:
         path = paths.codex_home() / name
         text = _text(_read(path) or b"")
         if text.strip():

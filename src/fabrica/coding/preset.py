@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from fabrica.agent.facade import Agent, AgentOptions
 from fabrica.coding.context import CodingContext
+from fabrica.coding.nested import NestedInstructions
 from fabrica.coding.tools import AskUser, SkillTools, question_tool
 from fabrica.coding.undo.toolset import recorded
 from fabrica.core.approval import Approver
@@ -68,7 +69,8 @@ def coding_agent(
         allow_network=allow_network,
         commands=commands,
     )
-    tools = recorded([*built_in, *(options.get("tools") or ())], [folder, *add_dirs], settings)
+    nested = NestedInstructions(folder, settings)
+    tools = recorded([*map(nested.watching, built_in), *(options.get("tools") or ())], [folder, *add_dirs], settings)
     if ask_user:
         tools.append(question_tool(ask_user))
     options["tools"] = [*tools, SkillTools(context)]

@@ -10,7 +10,7 @@ from fabrica.system.secret_paths import private_paths
 from fabrica.system.secrets import SecretFiles
 from fabrica.system.settings import Settings
 
-SKILLS_FOLDER = ".agents/skills"
+SKILLS_FOLDERS = (".agents/skills", ".claude/skills")
 _MARKDOWN = (".md", ".markdown", ".mdc", ".mdx")
 
 
@@ -25,11 +25,10 @@ def located(skill_id: str, folder: Path, path: str, settings: Settings | None = 
     target = Path(os.path.realpath(folder / path))
     if target.is_relative_to(folder):
         return folder, path
-    users_skills = Path(os.path.realpath(Path.home() / SKILLS_FOLDER))
-    is_users_own = Path(os.path.realpath(users_skills / skill_id)) == folder
     project = _project_of(folder)
-    stays_near = target.is_relative_to(users_skills) or target.is_relative_to(project)
-    if not (is_users_own or (path == SKILL_FILE and target.suffix.lower() in _MARKDOWN and stays_near)):
+    stays_near = any(target.is_relative_to(place) for place in (project, *_users_roots()))
+    is_shared_text = path == SKILL_FILE and target.suffix.lower() in _MARKDOWN and stays_near
+    if not (is_users_own(skill_id, folder) or is_shared_text):
         raise SkillError(
             f"`{skill_id}:{path}` is a link that leaves the skill. Copy the file into it.", code="invalid_path"
         )
@@ -38,9 +37,17 @@ def located(skill_id: str, folder: Path, path: str, settings: Settings | None = 
     return target.parent, target.name
 
 
+def is_users_own(skill_id: str, folder: Path | None) -> bool:
+    return any(Path(os.path.realpath(root / skill_id)) == folder for root in _users_roots())
+
+
+def _users_roots() -> list[Path]:
+    return [Path(os.path.realpath(Path.home() / name)) for name in SKILLS_FOLDERS]
+
+
 def _project_of(folder: Path) -> Path:
-    """Its repository, or else what holds its `.agents`. The home is no project, even if it is a repository."""
-    above_agents = [each.parent for each in folder.parents if each.name == ".agents"]
+    """Its repository, or else what holds its `.agents` or `.claude`. The home is never a project."""
+    above_agents = [each.parent for each in folder.parents if each.name in (".agents", ".claude")]
     candidates = [project_folders(folder)[-1], *above_agents[:1]]
     return next(
         (each for each in candidates if each != folder and not Path.home().resolve().is_relative_to(each)), folder

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fabrica.skills.files import MAX_CHARS, read_document
-from fabrica.skills.links import SKILLS_FOLDER, located
+from fabrica.skills.links import SKILLS_FOLDERS, located
 from fabrica.skills.skill import SKILL_FILE, Skill, SkillError, parse_skill
 from fabrica.system.paths import project_folders
 
@@ -22,7 +22,8 @@ def skill_roots(given: Roots | None = None, cwd: Path | None = None) -> list[Pat
         given = [given]
     if given:
         return [(cwd or Path.cwd()) / os.path.expanduser(root) for root in given]
-    return list(dict.fromkeys(folder / SKILLS_FOLDER for folder in [*project_folders(cwd), Path.home()]))
+    folders = dict.fromkeys([*project_folders(cwd), Path.home()])
+    return [folder / name for folder in folders for name in SKILLS_FOLDERS]
 
 
 def load_skill(
@@ -34,8 +35,8 @@ def load_skill(
 
     Args:
         skill_id: The name of the skill's folder.
-        roots: The folders that hold skills. By default, each `.agents/skills` from `cwd` up to the repository's root,
-            and the one in your home.
+        roots: The folders that hold skills. By default, each `.agents/skills` and `.claude/skills` from `cwd` up to
+            the repository's root, and those in your home.
         cwd: Where the search starts, and what relative roots are relative to.
         max_chars: A longer SKILL.md is refused.
 

@@ -16,7 +16,7 @@ from fabrica.skills.context import (
     load_context,
     masked,
 )
-from fabrica.skills.links import SKILLS_FOLDER
+from fabrica.skills.links import is_users_own
 from fabrica.skills.loading import Roots, skill_roots
 from fabrica.skills.skill import Skill, SkillError
 from fabrica.system.settings import Settings
@@ -67,7 +67,7 @@ def skills_at_hand(
 
     The more skills there are, the shorter each description is cut. One that cannot be read is left out with a warning.
     """
-    skills = list(list_skills(skill_roots(roots, cwd)))
+    skills = [skill for skill in list_skills(skill_roots(roots, cwd)) if not skill.is_for_the_user_alone]
     if not skills:
         return "", (), []
     from fabrica.skills.tool import GUIDANCE, loading_tool  # it loads pydantic
@@ -76,15 +76,11 @@ def skills_at_hand(
         logging.getLogger("fabrica").warning(
             "Only %d of the %d skills are offered. Choose with --skill-root.", MAX_SKILLS_AT_HAND, len(skills)
         )
-        skills = sorted(skills, key=_is_in_home)[:MAX_SKILLS_AT_HAND]
+        skills = sorted(skills, key=lambda skill: is_users_own(skill.skill_id, skill.folder))[:MAX_SKILLS_AT_HAND]
     room = max(_MIN_DESCRIPTION_CHARS, _CATALOGUE_CHARS // len(skills))
     lines = [f"- {skill.skill_id}: {_summary(skill, room)}" for skill in skills]
     tool = loading_tool(skills, SkillContextAugmentationOptions(), MAX_RESULT_CHARS, settings, scripts=True)
     return as_instructions([("Skills", "\n".join([GUIDANCE, *lines]))]), (tool,), [skill.skill_id for skill in skills]
-
-
-def _is_in_home(skill: Skill) -> bool:
-    return (Path.home() / SKILLS_FOLDER / skill.skill_id).resolve() == skill.folder
 
 
 def _summary(skill: Skill, room: int) -> str:

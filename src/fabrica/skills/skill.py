@@ -42,6 +42,11 @@ class Skill:
         """The frontmatter's, or else the first line of the body."""
         return self._value("description") or self.body.partition("\n")[0].lstrip("# ")[: _LENGTHS["description"]]
 
+    @property
+    def is_for_the_user_alone(self) -> bool:
+        """Whether `disable-model-invocation` says that only the user may start it, as for a deployment."""
+        return str((self.frontmatter or {}).get("disable-model-invocation")).lower() in ("true", "yes")
+
     def warnings(self) -> Iterator[str]:
         """The problems that are worth a word whenever the skill is used."""
         if self.yaml_fault:
