@@ -14,6 +14,7 @@ from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Diff, Notice, Table, Updates, Working
 from fabrica.app.window import show_context
 from fabrica.app.wording import cached_share, counted, credits_text
+from fabrica.app.workflows import workflow_commands
 from fabrica.core import threads
 from fabrica.core.errors import InputError, ModelError
 from fabrica.models.catalog import ModelInfo
@@ -29,7 +30,15 @@ MODES: dict[Mode, str] = {
 
 
 def commands_for(spec: AgentSpec) -> dict[str, Command]:
-    return _COMMANDS | (_MODE_COMMANDS if spec.has_modes else {}) | (_WORKSPACE_COMMANDS if spec.can_write else {})
+    commands = dict(_COMMANDS)
+    if spec.has_modes:
+        commands |= _MODE_COMMANDS
+    if spec.can_write:
+        commands |= _WORKSPACE_COMMANDS
+    if spec.coding:
+        for name, command in workflow_commands(spec).items():
+            commands.setdefault(name, command)
+    return commands
 
 
 async def _help(conversation: Conversation, _: str) -> Updates:

@@ -20,7 +20,7 @@ from fabrica.core.approval import Person
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.events import UsageEvent, result_of
 from fabrica.core.inbox import Inbox, topic_of
-from fabrica.core.messages import AssistantMessage, Item, Message, TextMessage
+from fabrica.core.messages import AssistantMessage, Item, Message, TextMessage, unanswered_calls
 from fabrica.core.text import clip
 from fabrica.core.tools import RegisteredTool
 from fabrica.core.usage import Quota, Usage, UsageTally
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _COMMAND_LINE = re.compile(r"(/[a-z][a-z0-9_-]*)(?:\s+(.*?))?\s*", re.DOTALL)  # not a path such as /etc/hosts
 _NEXT_MODE: dict[Mode, Mode] = {"ask": "plan", "plan": "auto", "auto": "ask"}
 _RECAP_CHARS = 400
-_OWN_MESSAGE = re.compile(r"<(attached|user_command|undo)\b")
+_OWN_MESSAGE = re.compile(r"<(attached|user_command|undo|review|commit)\b")
 
 # The seconds for which one slow MCP server may hold up the others. Only a chat can take its tools later.
 _CHAT_PATIENCE = 3.0
@@ -216,7 +216,7 @@ class Conversation:
         """Act on what the user typed: a command, or a message with its `@path` attachments."""
         typed = _COMMAND_LINE.fullmatch(line)
         if not typed:
-            return self._send_message(line)
+            return self.send_message(line)
         command = self.commands.get(typed[1])
         if command is None or (typed[2] and not command.argument):
             raise InputError("That is not a command: see /help. To send it as a message, put a space first.")
@@ -305,16 +305,34 @@ class Conversation:
         self.usage.add(model, usage)
         self._unbilled += usage
 
-    def pass_on_credits(self) -> None:
-        """Give the agent's next run what is left of `max_credits`, which covers the whole conversation."""
+    def credits_left(self) -> float | None:
+        """What is left of `max_credits`, which covers the whole conversation. Raises if it is spent."""
         cap = self.spec.max_credits
         if cap is None:
-            return
+            return None
         left = cap - (self.usage.total.credits or 0)
         if left <= 0:
             message = f"This conversation has spent its {credits_text(cap)}. Come back with a higher --max-credits."
             raise FabricaError(message, code="max_credits")
-        self.agent.max_credits = left  # type: ignore[attr-defined]
+        return left
+
+    def pass_on_credits(self) -> None:
+        """Give the agent's next run the credits that are left."""
+        if left := self.credits_left():
+            self.agent.max_credits = left  # type: ignore[attr-defined]
+
+    def note(self, topic: str, text: str) -> None:
+        """Give the model a standing rule with the next request."""
+        self._inbox.note(topic, text)
+
+    async def tell(self, tag: str, text: str) -> None:
+        """Put what a command did into the conversation, without a request."""
+        message = TextMessage(f"<{tag}>\n{text}\n</{tag}>")
+        async with self.session.amend() as journal:
+            if journal.history and not unanswered_calls(journal.history):
+                await journal.append([message])
+            else:  # it must neither begin a session, nor come between a call and its result
+                self.unsent.append(message)
 
     async def _prepare_turn(self) -> None:
         if len(self._mcp_tools or ()) > self._mcp_tools_offered:  # a slow server has started
@@ -329,7 +347,7 @@ class Conversation:
                 self._turn_before = self.undo_history.mark()
         self.is_mid_turn = True
 
-    async def _send_message(self, text: str) -> Updates:
+    async def send_message(self, text: str) -> Updates:
         self.offer_draft(text)  # until the session has it
         messages, notices = self._with_attachments(text)
         for notice in notices:

@@ -14,7 +14,6 @@ from fabrica.core import threads
 from fabrica.core.budget import Budget
 from fabrica.core.context import RunContext
 from fabrica.core.errors import FabricaError, InputError
-from fabrica.core.messages import TextMessage
 from fabrica.core.records import to_json
 from fabrica.skills.context import masked
 from fabrica.skills.loading import all_folders, read_skill, skill_roots
@@ -30,7 +29,8 @@ def workflow_commands(spec: AgentSpec) -> dict[str, Command]:
         "/commit": Command(_commit, "Write a message for the change, ask, and commit.", "[HINT]"),
     }
     for name, folders in all_folders(skill_roots(spec.skill_roots, Path(spec.workspace))).items():
-        commands.setdefault(f"/{name}", Command(partial(_run_skill, name, folders[0]), "Run this skill.", "[TEXT]"))
+        skill = Command(partial(_run_skill, name, folders[0]), "Run this skill.", "[TEXT]")
+        commands.setdefault(f"/{name.lower()}", skill)
     return commands
 
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import platform
-import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -57,7 +56,7 @@ class CodingContext:
         sections = {
             "Instructions": built_in.strip(),
             "Your instructions": self._instructions.strip(),
-            **{file.path: _quoted(file) for file in files},
+            **{file.path: file.quoted() for file in files},
             "Skills": skills_text,
             "Environment": self._environment(),
         }
@@ -83,10 +82,3 @@ class CodingContext:
             branch = Repository(self._root).line("symbolic-ref", "--quiet", "--short", "HEAD", may_be_absent=True)
             return os.fsencode(branch).decode(errors="replace") or "none (detached HEAD)"
         return "none (not a repository)"
-
-
-def _quoted(file: agents_md.AgentsFile) -> str:
-    """The file cannot close its own quotation, and so pass for Fabrica's words."""
-    text = re.sub(r"(?i)<(?=\s*/?\s*agents_md)", "&lt;", file.text.strip())
-    cut = "\n[The rest is left out.]" if file.truncated else ""
-    return f"<agents_md path={file.path!r}>\n{text}{cut}\n</agents_md>"

@@ -21,7 +21,7 @@ def test_one_file_a_folder_from_the_root_down():
         "z/AGENTS.override.md": b"",
         "y/CLAUDE.md": b"another tool's",
     }
-    assert list(found(["a/b", "z", "y", "a"], files).values()) == ["root", "override", "deep"]
+    assert list(found(["a/b", "z", "y", "a"], files).values()) == ["root", "override", "another tool's", "deep"]
     assert found([""], files) == found(["."], files) == {"AGENTS.md": "root"}
 
 
