@@ -140,6 +140,7 @@ class Agent(Generic[OutputT, DepsT]):
         **options: Unpack[AgentOptions],
     ) -> None:
         self.output_type = output_type
+        self.max_credits = options.get("max_credits")
         self._blueprint = Blueprint(instructions, output_type, deps_type, check, options)
         vars(self)["tools"] = tuple(options.get("tools") or ())  # to be read; assigning it would rebuild the agent
 

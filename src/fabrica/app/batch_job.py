@@ -16,7 +16,7 @@ from fabrica.batch.identity import Identity
 from fabrica.batch.local import Abandonment, LocalExecutor
 from fabrica.batch.shared_tools import SharedToolset
 from fabrica.batch.tables.template import InputsTemplate, Template
-from fabrica.batch.temporal.server import Temporal
+from fabrica.batch.temporal.server import NO_CAP, Temporal
 from fabrica.core.context import RunContext
 from fabrica.core.errors import ConfigurationError, FabricaError, InputError
 from fabrica.core.results import RunResult
@@ -31,7 +31,8 @@ _SPEC_KEYS = (*_SHAPING_KEYS, "max_steps", "max_tokens", "timeout", "quota_reser
 _SETTING_KEYS = ("model", "reasoning_effort", "verbosity")
 SKILL_KEYS = ("skills", "resources", "skill_roots", "skills_on_demand")  # they travel as instructions
 BATCH_KEYS = ("instructions", "output_schema", "max_steps", "max_tokens", "timeout")  # a worker has no say in these
-WORKER_KEYS = [field.name for field in fields(AgentSpec) if field.name not in (*_SPEC_KEYS, *SKILL_KEYS)]
+_NOT_THE_WORKERS = (*_SPEC_KEYS, *SKILL_KEYS, "max_credits")
+WORKER_KEYS = [field.name for field in fields(AgentSpec) if field.name not in _NOT_THE_WORKERS]
 
 ResultT = TypeVar("ResultT")
 
@@ -92,6 +93,8 @@ class BatchJob:
         """Where the rows run: in this process, or on `temporal`."""
         if not temporal:
             return Abandonment(concurrency) if cancel else LocalExecutor(self.answerer(), concurrency)
+        if self.spec.max_credits and not cancel:
+            raise InputError(NO_CAP)
         if detach:
             self.check_background()
         temporal.require_sdk()
@@ -144,7 +147,9 @@ class BatchJob:
         return answer
 
     def check_background(self) -> None:
-        """For a worker and a detached batch: the terms of the ChatGPT route ask for consent to unattended use."""
+        """For a worker and a detached batch: no cap can hold, and a provider may ask for consent to unattended use."""
+        if self.spec.max_credits:
+            raise InputError(NO_CAP)
         providers.require_unattended_use(self.settings)
         self._check_quota_options()
 

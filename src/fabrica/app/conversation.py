@@ -319,7 +319,7 @@ class Conversation:
     def pass_on_credits(self) -> None:
         """Give the agent's next run the credits that are left."""
         if left := self.credits_left():
-            self.agent.max_credits = left  # type: ignore[attr-defined]
+            self.agent.max_credits = left
 
     def note(self, topic: str, text: str) -> None:
         """Give the model a standing rule with the next request."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypedDict, Unpack
 
 from fabrica.agent.facade import Agent
@@ -102,6 +102,7 @@ async def run_batch(
     elif isinstance(agent, Agent):
         executor = LocalExecutor(agent.run, concurrency)
         identity = Identity.of(agent)
+        plan = replace(plan, max_credits=plan.max_credits or agent.max_credits)
     else:
         raise InputError(f"The first argument is an Agent or a Temporal, not {type(agent).__name__}.")
     source = rows_of(rows, options, options.get("limit"))
@@ -148,6 +149,8 @@ async def serve_batches(agent: Agent[Any], temporal: Temporal, *, concurrency: i
     Example:
         await serve_batches(Agent("Answer briefly."), Temporal("localhost:7233", task_queue="brief"))
     """
+    if agent.max_credits:
+        raise InputError(NO_CAP)
     temporal.require_sdk()
     from fabrica.batch.temporal.worker import serve
 

@@ -36,7 +36,8 @@ class LocalExecutor(Limiter):
         batch.stop = batch.spending.stop()
         if batch.stop:
             return
-        job: RunContext[None] = RunContext(parent=RunContext.current(), budget=Budget())
+        budget = Budget(max_credits=batch.spending.left)  # which each request of each row is checked against
+        job: RunContext[None] = RunContext(parent=RunContext.current(), budget=budget)
         try:
             with job.as_parent():
                 await self._run_rows(batch, job)

@@ -22,7 +22,7 @@ _STOPS = {
     *("authentication_failed", "not_logged_in", "broken_login", "region_refused", "consent_required"),  # the login
     *("model_unavailable", "invalid_model", "download_failed"),  # the model
     *("network_blocked", "tls_error", "too_many_open_files", "outage"),  # the machine and the network
-    *("configuration_error", "missing_extra", "worker_refused"),  # the set-up
+    *("configuration_error", "missing_extra", "worker_refused", "no_rate"),  # the set-up
 }
 
 

@@ -155,6 +155,17 @@ async def test_a_row_that_the_judge_fails_on_counts_for_nobody():
     assert (await evaluate([ScriptedModel(then="x")], ["a"], **options)).status == "judge_failed"
 
 
+def test_a_cap_covers_every_candidate_over_all_runs(cli, backend, asked):
+    flags = (*EVAL, "--expect", "label", "-m", SOL, "-m", TERRA, "--sample", 40, "--json")
+    ran = cli(*flags, "--max-credits", 0.05)
+    report = json.loads(ran.stdout)
+    assert (ran.exit_code, report["status"], 0 < report["scored"] < 40) == (1, "max_credits", True)
+    assert 0.05 <= sum(usage.credits for usage in backend.usages) < 0.07
+    spent = len(backend.requests)
+    assert (cli(*flags, "--max-credits", 0.05).exit_code, len(backend.requests)) == (1, spent)
+    assert (cli(*flags, "--max-credits", 50).exit_code, len(backend.requests)) == (0, 80)
+
+
 @dataclass
 class Answer:
     n: int

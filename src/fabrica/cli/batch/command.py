@@ -94,7 +94,7 @@ def command(
         refuse(["limit"], "takes the first rows, and --sample takes random ones. Give only one.")
     else:
         refuse(["seed"], "needs --sample N.")
-    options = RunOptions(restart, keep_finished, sample, given.seed, reuse_equal)
+    options = RunOptions(restart, keep_finished, sample, given.seed, reuse_equal, spec.max_credits)
     rows = given.rows(job.template(given.prompt, given.attach), job, limit)
     if dry_run or output is None:
         _show_preview(rows, limit or _PREVIEW_ROWS, options, as_json=as_json)

@@ -94,7 +94,7 @@ def command(
     grader = None if judge is None else job.judge(judge, judge_model or models[0])
     rows = given.rows(job.template(given.prompt, given.attach), job)
     with showing_progress() as show:
-        plan = Plan(seed=given.seed, on_progress=show, **flags)
+        plan = Plan(seed=given.seed, max_credits=spec.max_credits, on_progress=show, **flags)
         try:
             evaluation = asyncio.run(Evaluator(candidates, grader, rows, plan).run())
         except KeyboardInterrupt:
