@@ -87,6 +87,11 @@ class UndoHistory:
         with open_ledger(newest.parent) as ledger:
             return cls(session, Path(ledger.root))
 
+    def catch_up(self) -> None:
+        """Record what commands have changed that still run, or were killed. Do so before the session is forked."""
+        if self._storage.exists():
+            self._storage.catch_up()
+
     def mark(self) -> int:
         """A point in time, for `summary`."""
         if not self._storage.exists():
@@ -206,8 +211,7 @@ class UndoHistory:
         return current_version(self.root / path)
 
     def _caught_up(self, *states: State) -> list[Record]:
-        if self._storage.exists():
-            self._storage.catch_up()
+        self.catch_up()
         return self._records(*states)
 
     def _records(self, *states: State, after_turn: int = 0) -> list[Record]:
