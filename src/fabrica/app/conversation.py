@@ -16,6 +16,7 @@ from fabrica.app.agents import build_agent, mcp_toolset, session_for
 from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Notice, Updates, Working
 from fabrica.app.wording import cached_share, counted, credits_text
+from fabrica.core import threads
 from fabrica.core.approval import Person
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.events import UsageEvent, result_of
@@ -186,6 +187,8 @@ class Conversation:
         """The session's history. Opening it shows at once if it is in use or damaged."""
         async with self.session.amend() as journal:
             history = list(journal.history)
+            with suppress(FabricaError, OSError):  # the next turn will warn of it
+                await threads.in_thread(self.undo_history.catch_up)  # after a crash, before the user edits more
         self._is_loaded = True
         self.context_tokens = self.context_tokens or estimated_tokens(history)
         if any(topic_of(item) == "mode" for item in history):  # what the model was told last may no longer hold
