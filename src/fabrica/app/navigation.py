@@ -82,7 +82,7 @@ async def rewind(conversation: Conversation, _: str) -> Updates:
     fork = original.fork(new_session_name(conversation.spec), before=prompt.number)
     await conversation.switch_session(fork.name, keep_permissions=True)
     conversation.offer_draft(prompt.text)
-    yield Notice(f"Rewound, in the new session {fork.name}. The old one is whole: /sessions {original.name}")
+    yield Notice(f"Rewound, in a new session. The old one is whole: /sessions {original.name}")
     if extent == 0:
         outcome = await conversation.undo_history.rewind(prompt.number, undo_confirm(conversation.user.confirm))
         for notice in restore_notices(outcome, "/redo"):

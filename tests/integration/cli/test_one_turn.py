@@ -56,4 +56,4 @@ def test_how_a_command_ended_is_not_taken_from_what_it_printed(backend, cli):
 def test_a_silent_stream_is_mentioned(backend, cli, monkeypatch):
     monkeypatch.setattr("fabrica.cli.terminal.live._REMINDER_SECONDS", 0.2)
     backend.script(Fault.silence("Half"))
-    assert cli("run", "Hi", "--timeout", "1.5").stderr.count("Still waiting; Ctrl-C stops.") == 1
+    assert cli("run", "Hi", "--timeout", "1.5").stderr.count("s. Ctrl-C stops.") == 1

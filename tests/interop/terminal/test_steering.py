@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from fabrica.testing import Fault, Reply
 from tests.support import FABRICA, wait_until
 from tests.support.terminal import Terminal
@@ -94,7 +96,7 @@ def test_modes_kept_permissions_rewinding_and_coming_back(backend):
         terminal.say("Make a", until="[y/N]")
         terminal.answer("[y/N]", "p")
         terminal.say("Make b", until="Made b.")
-        terminal.say("/rewind", until="3. Plan")
+        terminal.say("/rew", until="3. Plan")
         terminal.press("Down", "Enter")
         terminal.answer("Take back what?", "files")
         terminal.wait_for("removed  b.txt")
@@ -122,4 +124,25 @@ cli(["code", "Go"])
         terminal.wait_for("Trying again in 1 s (Esc stops)")
         terminal.answer("[y/N]", "n")
         assert terminal.state("@rang") == "yes"
-        assert "Half" in terminal.wait_for("Nothing from the model for 2 s (Esc stops)")
+        assert "Half" in terminal.wait_for("Waiting for the model (")
+
+
+@pytest.mark.parametrize("start", ['TERM=dumb exec "$@"', 'exec "$@" 2>log'])
+def test_a_question_shows_what_it_is_about_on_any_terminal(backend, start):
+    backend.script(add("a.txt"), "Done.")
+    with Terminal(["sh", "-c", start, "sh", *FABRICA, "code", "Go"]) as terminal:
+        assert "+++ b/a.txt" in terminal.wait_for("[y/N]")
+        terminal.press("y", "Enter")
+        terminal.wait_for("Done.")
+    assert Path("a.txt").exists()
+
+
+def test_a_single_turn_asks_on_the_terminal_although_its_input_is_piped(backend):
+    backend.script(add("a.txt"), add("b.txt"), "Done.")
+    with Terminal(["sh", "-c", 'echo y | "$@"', "sh", *FABRICA, "code"]) as terminal:
+        terminal.wait_for("a.txt? [y/N]")
+        terminal.press("y", "Enter")
+        terminal.wait_for("b.txt? [y/N]")
+        terminal.type("y\nbut later\n")  # as if pasted
+        assert "credits (an estimate)" in terminal.wait_for("[exit 0]")
+    assert Path("a.txt").exists() and backend.requests[-1].tool_outputs[-1].endswith("y\nbut later")

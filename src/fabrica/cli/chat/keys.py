@@ -54,6 +54,8 @@ def key_bindings(chat: Listener) -> KeyBindingsBase:
         elif chosen and not buffer.text.startswith("/"):
             buffer.complete_state = None
         elif buffer.text.strip():
+            if re.fullmatch(r"/[\w-]+", buffer.text) and len(only := prompt.completions.at(buffer.document)) == 1:
+                buffer.apply_completion(only[0])
             chat.submit(prompt.take())
 
     @keys.add("tab")

@@ -14,6 +14,8 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 
 from fabrica.cli.terminal.screen import is_dumb, size
 
+_MAX_LINE_CHARS = 500  # shown of a line that has not ended
+
 
 class Scrollback(io.TextIOBase):
     """Stands in for stdout and stderr, and prints their whole lines with the prompt's next frame.
@@ -52,7 +54,7 @@ class Scrollback(io.TextIOBase):
 
     def unfinished_line(self) -> list[str]:
         """Such as a progress bar, which writes over itself."""
-        return [self._unfinished.rpartition("\r")[2]] if self._unfinished else []
+        return [self._unfinished[-_MAX_LINE_CHARS:].rpartition("\r")[2]] if self._unfinished else []
 
     def write(self, text: str) -> int:
         with self._lock:

@@ -19,7 +19,8 @@ def status_line(conversation: Conversation) -> str:
     if conversation.context_tokens:
         parts.append(f"context {conversation.context_tokens / model.context_window:.0%} full")
     parts += [f"{each.label} {each.used_percent:.0f}% used" for each in (conversation.quota or Quota()).windows]
-    parts.append(f"{total.total_tokens:,} tokens" if total.credits is None else credits_text(total.credits))
+    if total.total_tokens:
+        parts.append(f"{total.total_tokens:,} tokens" if total.credits is None else credits_text(total.credits))
     while len(parts) > 1 and len(" · ".join(parts)) >= size(sys.stdout).columns:
         parts.pop()
     return printable(" · ".join(parts))

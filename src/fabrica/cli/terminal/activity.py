@@ -106,7 +106,7 @@ class Activity:
         elif isinstance(details, EditDetails):
             if not self._view.has_just_shown(revealed(details.diff)):
                 _print_diff(revealed(details.diff))
-            aside(fitted(f"  └ changed {', '.join(details.paths)}"))
+            aside("  └ applied", "green")
         elif tool_name == _READ_TOOL and rest:
             numbered = [line for line in lines if line[:1].isdigit()]  # not the note on how to go on
             aside(f"  └ {counted(len(numbered), 'line')}")

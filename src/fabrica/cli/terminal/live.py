@@ -127,7 +127,7 @@ class LiveView:
         if silence < _REMINDER_SECONDS:
             self._schedule(_REMINDER_SECONDS - silence)
         elif self._label is None:
-            note(f"Nothing from the model for {silence:.0f} s. Still waiting; {self._stop_key} stops.")
+            note(f"Still waiting for the model after {silence:.0f} s. {self._stop_key} stops.")
 
     def _frame(self) -> None:
         self._timer = None
@@ -147,7 +147,7 @@ class LiveView:
         if now < self._retry_at:
             state = f"Trying again in {math.ceil(self._retry_at - now)} s ("
         elif self._label is None and waited > _SILENT_SECONDS:
-            state = f"Nothing from the model for {waited:.0f} s ("
+            state = f"Waiting for the model ({waited:.0f} s, "
         elif self._stream:
             state = "Writing ("
         else:

@@ -36,7 +36,8 @@ class Questions:
 
     async def approve(self, request: ApprovalRequest) -> Decision:
         """Only a plain yes approves. Any other words refuse, and are the reason that the model is given."""
-        preview = "" if self._view.has_just_shown(request.preview) else request.preview
+        is_in_view = sys.stderr.isatty() and self._view.has_just_shown(request.preview)
+        preview = "" if is_in_view else request.preview
         self._view.last_shown = request.preview
         lines = _preview_lines(preview, is_diff=request.kind in ("edit", "protected"))
         keys = "y: yes · n, or type why not"
@@ -79,7 +80,7 @@ class Questions:
         async with self._one_at_a_time:
             with self._view.held():
                 for line in lines:
-                    print(line, file=sys.stderr, flush=True)
+                    print(line, file=sys.stdout if self._view.is_in_chat else sys.stderr, flush=True)
                 return (await self._read(question, options, is_approval)).strip()
 
 
