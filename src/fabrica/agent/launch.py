@@ -89,6 +89,7 @@ class Launch:
         self._agent.load_models()
         context = self._agent.new_context(self._deps)
         context.inbox = self._inbox
+        context.resources = resources
         self._parent = context.parent
         transcript = Transcript(self._history, await open_journal(self._agent, resources), self._shared_cache_key())
         if not messages and not transcript.items:

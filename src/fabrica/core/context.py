@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
@@ -59,6 +59,7 @@ class RunContext(Generic[DepsT_co]):
     session: str | None = field(default=None, kw_only=True)
     on_child_event: Callable[[str, Event], None] | None = field(default=None, init=False)  # the agent, its event
     paused_child: History | None = field(default=None, init=False)  # the agent that this call is to resume
+    resources: AsyncExitStack | None = field(default=None, init=False)  # closed when the run ends
     _tally: UsageTally = field(default_factory=UsageTally, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)  # children may run on other threads
 

@@ -141,7 +141,7 @@ class _ToolMaker:
         return self._gated(replace(planner, definition=definition))
 
     def shell(self, allow_network: bool, commands: Commands | None, *, may_ask: bool) -> list[RegisteredTool]:
-        shell = ShellTools(self.workspace, allow_network, may_ask, commands or Commands())
+        shell = ShellTools(self.workspace, allow_network, may_ask, commands)
         run = shell.run_command_or_ask if may_ask else shell.run_command
         description = shell.description(no_sandbox=bool(self.given_settings and self.given_settings.no_sandbox))
         runner = self._naming_added(function_tool(run, name="run_command", description=description))

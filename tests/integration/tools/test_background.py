@@ -145,6 +145,32 @@ def test_nothing_is_left_however_fabrica_ends(backend, ending, flags, tmp_path, 
     wait_until(lambda: not list(tmp_path.glob("*/*")))
 
 
+def test_each_row_of_a_batch_has_its_own_commands_which_end_with_it(cli, backend):
+    marker, sleep = sleeper()
+    make({"rows.csv": "name\na\nb\n"})
+    command = f"ls /tmp/row; touch /tmp/row; {sleep} &"
+    steps = [Reply.call("run_command", command=command), Reply.call("write_stdin", session_id=1, yield_time_ms=0), "ok"]
+    backend.script(*steps * 2)
+    arguments = ["--tools", "shell", "--approve", "shell", "--concurrency", "1"]
+    assert cli("batch", "rows.csv", "--prompt", "{name}", "--output", "out.csv", *arguments).exit_code == 0
+    for started, polled in (backend.requests[2].tool_outputs, backend.requests[5].tool_outputs):
+        assert "No such file" in started and polled == "[Process running with session ID 1]"
+    assert not is_running(marker)
+
+
+def test_undo_takes_back_what_a_command_wrote_in_the_background(cli, backend):
+    make({"kept.txt": "old"})
+    command = "echo up; until [ -e /tmp/go ]; do sleep 0.02; done; echo new >kept.txt; touch made /tmp/done; sleep 60"
+    backend.script(
+        Reply.call("run_command", command=command, background=True),
+        Reply.call("run_command", command="touch /tmp/go; until [ -e /tmp/done ]; do sleep 0.02; done"),
+        "done",
+    )
+    assert cli("code", "--session", "s", "--approve", "shell", "go").exit_code == 0 and Path("made").exists()
+    assert cli("sessions", "undo", "s").exit_code == 0
+    assert (os.listdir(), Path("kept.txt").read_text()) == (["kept.txt"], "old")
+
+
 def test_output_that_was_cut_can_be_read_masked_without_a_second_run(shell):
     make({".env": "SALT=vq83LmzT0p4x"})
     text = shell.run(f"seq 20000; echo {TOKEN} vq83Lm''zT0p4x; seq 20002 40000").result_text

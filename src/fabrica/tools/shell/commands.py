@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Literal
+from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
@@ -42,15 +43,29 @@ _Timeout = Annotated[float, Field(gt=0, le=3600, description="In seconds.")]
 _Access = Literal["sandbox", "network", "unsandboxed"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ShellTools:
     """`may_ask` lets the model ask to go beyond the sandbox."""
 
     workspace: Callable[[], Workspace]
     allow_network: bool = False
     may_ask: bool = False
-    commands: Commands = field(default_factory=Commands)
-    _told: set[str] = field(default_factory=set, init=False, compare=False)  # why there is no sandbox
+    given_commands: Commands | None = None
+    _own_commands: Commands = field(default_factory=Commands, init=False)
+    _by_run: WeakKeyDictionary[AsyncExitStack, Commands] = field(default_factory=WeakKeyDictionary, init=False)
+    _told: set[str] = field(default_factory=set, init=False)  # why there is no sandbox
+
+    @property
+    def commands(self) -> Commands:
+        """Unless they are given, a run below another has its own. So the rows of a batch do not share a /tmp."""
+        context = RunContext.current()
+        if self.given_commands or not (context and context.parent and context.resources):
+            return self.given_commands or self._own_commands
+        fresh = Commands()
+        commands = self._by_run.setdefault(context.resources, fresh)
+        if commands is fresh:
+            context.resources.push_async_callback(commands.aclose)
+        return commands
 
     def description(self, *, no_sandbox: bool) -> str:
         text = "Run a Bash command in the workspace, and get its output and exit code. "
