@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 NAMES = ["a", "b.txt", "c.py", "d d", "é.md", "-x", 'q"\n', "tab\t", "sub", "deep", os.fsdecode(b"\xff")]
-MOUNT_POINTS = (".git", ".codex", ".fabrica.toml")  # a sandbox that is killed leaves these folders behind
+MOUNT_POINTS = (".git", ".codex", ".fabrica.toml", ".husky")  # a sandbox that is killed leaves these folders behind
 CONTENTS = [b"", b"one\n", b"crlf\r\nline\r\n", b"no end", b"\0\xff\x01", b"\xef\xbb\xbfbom\n", b"$Id$\n"]
 
 
