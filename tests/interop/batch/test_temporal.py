@@ -341,3 +341,15 @@ def test_the_python_example(address, backend):
         finally:
             process.kill()
     assert [line["output"] for line in results("results.jsonl")] == ["fine"] * 3
+
+
+def test_a_sample_equal_prompts_and_credits(backend, worker, batch, cli):
+    echo = Echo(backend)
+    Path("in.jsonl").write_text("".join(f'"question {n % 5}"\n' for n in range(20)))
+    worker()
+    assert json.loads(cli(*batch, "--sample", 2, "--reuse-equal", "--json").stdout)["projection"]["credits"] > 0
+    report = json.loads(cli(*batch, "--reuse-equal", "--json").stdout)
+    assert (report["succeeded"], echo.answers) == (20, 5)
+    assert report["total_credits"] == pytest.approx(sum(usage.credits for usage in backend.usages))
+    assert [line["output"] for line in results()] == [f"answer to question {n % 5}" for n in range(20)]
+    assert {line["model"] for line in results()} == {"gpt-6.2-sol"}
