@@ -26,7 +26,8 @@ from fabrica.skills.policy import (
 from fabrica.skills.skill import SkillError
 from fabrica.skills.snapshot import tree_digest
 from fabrica.system.process import ProcessResult, run_process
-from fabrica.system.sandbox.bubblewrap import Sandbox, SandboxError, installation, sandbox_problem
+from fabrica.system.sandbox.bubblewrap import Sandbox, installation, sandbox_problem
+from fabrica.system.sandbox.enclosure import SandboxError
 
 Isolation = Literal["bubblewrap", "process", "none"]  # "none": the script was not started
 _WITHOUT_SANDBOX = "To run it with all your rights instead, add --no-sandbox (in Python, `require_sandbox=False`)."

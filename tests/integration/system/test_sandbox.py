@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.system.sandbox.bubblewrap import Sandbox, SandboxError, installation, sandbox_problem
+from fabrica.system.sandbox.bubblewrap import Sandbox, installation, sandbox_problem
+from fabrica.system.sandbox.enclosure import SandboxError
 from fabrica.system.secret_paths import private_paths
 from fabrica.system.settings import load_settings
 from tests.support import missing, wait_until
@@ -71,9 +72,9 @@ def test_holes_cannot_be_changed_moved_or_created(work):
 async def test_a_missing_hole_stays_closed_while_any_sandbox_needs_it(work):
     sandbox = confined(work, protect=[work / "settings"])
     script = "touch started; until [ -e go ]; do sleep 0.01; done; echo > settings"
-    first = asyncio.create_task(sandbox.run_async(["sh", "-c", script]))
+    first = asyncio.create_task(asyncio.to_thread(sandbox.run, ["sh", "-c", script]))
     await asyncio.to_thread(wait_until, Path("started").exists)
-    await sandbox.run_async(["true"])
+    sandbox.run(["true"])
     Path("go").touch()
     assert (await first).returncode != 0
     assert sorted(os.listdir()) == ["go", "started"]
@@ -132,17 +133,6 @@ def test_no_child_is_left(work, ending):
     wait = "until [ -e started ]; do sleep 0.01; done" if ending == "exit" else "sleep 60"
     result = confined(work).run(["sh", "-c", f"{start} {wait}"], timeout=60 if ending == "exit" else 1)
     assert (result.timed_out, is_running(marker)) == (ending == "timeout", False)
-
-
-async def test_cancelling_leaves_no_child(work):
-    marker, start = escaping_child()
-    task = asyncio.create_task(confined(work).run_async(["sh", "-c", f"{start} sleep 60"]))
-    await asyncio.to_thread(wait_until, Path("started").exists)
-    assert is_running(marker)
-    task.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await task
-    assert not is_running(marker)
 
 
 def test_killing_the_caller_leaves_no_child_and_the_next_run_tidies_up(work):

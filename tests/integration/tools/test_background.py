@@ -1,5 +1,6 @@
 """Commands that outlast their call, and what the commands of a conversation share."""
 
+import asyncio
 import gc
 import os
 import re
@@ -10,10 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from fabrica import Agent
 from fabrica.core.approval import Decision
 from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from fabrica.system.settings import Settings
-from fabrica.testing import Reply
+from fabrica.testing import Reply, ScriptedModel
+from fabrica.tools import workspace_tools
 from fabrica.tools.permissions import Permissions
 from fabrica.tools.shell import commands
 from tests.support import FABRICA, missing, wait_until
@@ -59,7 +62,8 @@ def test_what_a_command_leaves_running_goes_on_until_it_is_stopped(settings):
     marker, sleep = sleeper()
     result = shell.run(f"{sleep} >/dev/null 2>&1 & echo begun")
     assert result.result_text == "begun\n[exit code 0]\n[Process running with session ID 1]"
-    assert is_running(marker) and "has no input" in shell.call("write_stdin", session_id=1, chars="a").result_text
+    wait_until(lambda: is_running(marker))
+    assert "has no input" in shell.call("write_stdin", session_id=1, chars="a").result_text
     assert shell.commands.stop(1) and not shell.commands.stop(1)
     wait_until(lambda: not is_running(marker))
 
@@ -116,6 +120,17 @@ def test_a_conversations_end_takes_its_commands_and_files_along(shell):
     assert shell.succeeding("test -e ~/locked", "true") == ["true"]
 
 
+async def test_cancelling_a_call_leaves_no_process():
+    marker, sleep = sleeper()
+    model = ScriptedModel(Reply.call("run_command", command=f"setsid {sleep} & sleep 60"))
+    task = asyncio.create_task(Agent(model=model, tools=workspace_tools(".", shell=True, approved=["shell"])).run("go"))
+    await asyncio.to_thread(wait_until, lambda: is_running(marker))
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert not is_running(marker) and not os.listdir()
+
+
 def test_tools_that_nobody_closes_tidy_up_when_they_are_dropped():
     shell = Shell()
     shell.run("true")
@@ -139,7 +154,8 @@ def test_nothing_is_left_however_fabrica_ends(backend, ending, flags, tmp_path, 
     arguments = ["run", "--tools", "shell", "--approve", "shell", *flags, "go"]
     with subprocess.Popen([*FABRICA, *arguments], stdin=subprocess.DEVNULL) as process:
         wait_until(Path("begun").exists)
-        assert is_running(marker) and Path(".git").exists() != bool(flags)
+        wait_until(lambda: is_running(marker))
+        assert Path(".git").exists() != bool(flags)
         process.send_signal(ending) if ending else Path("end").touch()
     wait_until(lambda: not is_running(marker) and set(os.listdir()) <= {"begun", "end"})
     wait_until(lambda: not list(tmp_path.glob("*/*")))

@@ -157,12 +157,13 @@ def test_a_failure_names_what_was_hidden_and_the_users_config_opens_it(home, cli
 
 
 def test_an_ordinary_failure_gets_no_hint_and_a_missing_network_does(home):
-    make({".env": "", "a.py": "", home / ".npmrc": ""})
+    make({".env": "", "a.py": "", home / ".npmrc": "", home / ".config/go/env": ""})
     shell = Shell()
-    assert "[sandbox" not in shell.run("echo $HOME $PWD/a.py /usr/bin /tmp ~/gone; echo $OLDPWD; false").result_text
+    assert "[sandbox" not in shell.run("echo $HOME $PWD/a.py /usr/bin /tmp ~/gone; echo env rc; false").result_text
     assert (
         "[sandbox" not in shell.run("ls -a").result_text and "[sandbox: .env" in shell.run("cat .env | cat").result_text
     )
+    assert f"[sandbox: {home}/.npmrc: withheld" in shell.run("grep token ~/.npmrc").result_text
     assert 'access="network"' in shell.run("echo >/dev/tcp/127.0.0.1/1").result_text
 
 

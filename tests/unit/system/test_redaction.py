@@ -15,8 +15,9 @@ FILES = {
         "registry = https://npm.example/\nhoist-pattern[]=*types*\n",
     ),
     "pip.conf": (
-        f"\ufeff[global]\r\nextra-index-url =\r\n  https://{SECRET}@a.example/?sig={SECRET}\r\ntimeout: 9\r\n",
-        "[global]\nextra-index-url =\n  https://a.example/\ntimeout: 9\n",
+        f"\ufeff[global]\r\nextra-index-url =\r\n  https://{SECRET}@a.example/?sig={SECRET}\r\n"
+        f"timeout: 9 # {SECRET}\r\n",
+        "[global]\nextra-index-url =\n  https://a.example/\ntimeout: 9 \n",
     ),
     "config.toml": (
         f'[registry]\ntoken = "{SECRET}"\n[env]\nA = "{SECRET}"\n[[index]]\nurl = "https://a:{SECRET}@é.example"\n'

@@ -8,19 +8,17 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fabrica.system.process import ProcessResult, run_process, run_process_async, search_path
+from fabrica.system.process import ProcessResult, run_process, search_path
 from fabrica.system.sandbox import mounter
 from fabrica.system.sandbox.enclosure import PYTHON, Enclosure, SandboxError, enclosures_folder
 from fabrica.system.sandbox.view import TMP, View
-
-__all__ = ["SYSTEM", "Sandbox", "SandboxError", "homes", "installation", "new_enclosure", "resolved", "sandbox_problem"]
 
 # Not `/` itself: a read-only mount still lets a program talk to the sockets in /run, /var and /tmp.
 SYSTEM = (
@@ -66,28 +64,19 @@ class Sandbox:
     def run(self, command: Sequence[str], **options: Any) -> ProcessResult:
         """Takes `run_process`'s `stdin`, `timeout`, `on_stdout` and so on. No descendant outlives the call."""
         try:
-            with self._built(command) as (wrapped, launch, checked):
-                return checked(run_process(wrapped, **launch, **options))
+            return self._run(command, options)
         except SandboxError:
             if not self.enclosure or not self.enclosure.namespaces or _can_mount_later():
                 raise
         self.enclosure.drop_namespaces()  # they cannot be joined here
-        return self.run(command, **options)
-
-    async def run_async(self, command: Sequence[str], **options: Any) -> ProcessResult:
-        """When it is cancelled, every process is dead before the cancellation goes on."""
-        with self._built(command) as (wrapped, launch, checked):
-            return checked(await run_process_async(wrapped, **launch, **options))
+        return self._run(command, options)
 
     def shows(self, path: str) -> bool:
         """Whether a grant covers this path. `hide` may still close it."""
         granted = [*self._named(), *self.stand_ins]
         return any(_real(Path(path)).is_relative_to(each) for each in resolved(granted))
 
-    @contextmanager
-    def _built(
-        self, command: Sequence[str]
-    ) -> Iterator[tuple[list[str], dict[str, Any], Callable[[ProcessResult], ProcessResult]]]:
+    def _run(self, command: Sequence[str], process_options: Mapping[str, Any]) -> ProcessResult:
         if problem := sandbox_problem():
             raise SandboxError(f"There is no sandbox: {problem}", code="sandbox_unavailable")
         with ExitStack() as cleanup:
@@ -104,8 +93,8 @@ class Sandbox:
             cleanup.callback(status.close)
             options += ["--json-status-fd", str(status.descriptor)]
             wrapped, needed = _wrapped(command, options, plan, cleanup)
-            launch = {"cwd": "/", "env": self.env, "pass_fds": [status.descriptor, *descriptors, *needed]}
-            yield wrapped, launch, status.checked
+            passed = [status.descriptor, *descriptors, *needed]
+            return status.checked(run_process(wrapped, cwd="/", env=self.env, pass_fds=passed, **process_options))
 
     def _system(self) -> list[Path]:
         return [Path(each) for each in (*SYSTEM, *["/etc/resolv.conf"] * self.network) if os.path.exists(each)]

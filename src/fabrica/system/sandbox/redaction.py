@@ -16,6 +16,7 @@ _USER_IN_URL = re.compile(r"://[^\s/]*@")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s\"']*")
 _URL_PATH = re.compile(r"://[^\s/]*(/[^\s,]*)")
 _LONG_WORD = re.compile(r"[A-Za-z0-9_-]{16,}")
+_COMMENT = re.compile(r"(?<=[ \t])[#;].*")
 _SECTION = re.compile(r"\s*\[[\w .-]+\]\s*")
 _SETTING = re.compile(r"\s*(?P<key>[@\w][\w.:@\[\]-]*)\s*(?:=(?!=)|: )(?P<value>.*)")
 _CONTINUATION = re.compile(r"\s+(?:\w+://|/)\S+\s*")
@@ -50,7 +51,7 @@ def _lines(text: str, kept: re.Pattern[str]) -> str:
     """For `.npmrc`, `pip.conf` and their kin."""
     lines = []
     key = None  # of the last setting, if it was kept
-    for line in text.splitlines():
+    for line in _COMMENT.sub("", text).splitlines():
         if _SECTION.fullmatch(line):
             lines.append(line)
         elif _CONTINUATION.fullmatch(line):

@@ -52,8 +52,8 @@ TOOLCHAINS = {
         {"ASDF_DATA_DIR": "~/.asdf", "MISE_DATA_DIR": "$XDG_DATA_HOME/mise", "SDKMAN_DIR": "~/.sdkman"},
         installs="""$ASDF_DIR $ASDF_DATA_DIR ~/.tool-versions ~/.asdfrc $MISE_DATA_DIR $XDG_STATE_HOME/mise
             $SDKMAN_DIR ~/.nix-profile""",
-        settings="$XDG_CONFIG_HOME/mise/config.toml",
-        credentials="$ASDF_DATA_DIR/installs/nodejs/*/etc/npmrc $MISE_DATA_DIR/installs/node/*/etc/npmrc",
+        settings="""$XDG_CONFIG_HOME/mise/config.toml $ASDF_DATA_DIR/installs/nodejs/*/etc/npmrc
+            $MISE_DATA_DIR/installs/node/*/etc/npmrc""",
         variables=r"ASDF_\w+_VERSION MISE_\w+_VERSION",
     ),
     "python": Toolchain(
@@ -73,10 +73,10 @@ TOOLCHAINS = {
         caches="""$PIP_CACHE_DIR $UV_CACHE_DIR $POETRY_CACHE_DIR $XDG_CACHE_HOME/pdm $XDG_CACHE_HOME/pipenv
             $XDG_CACHE_HOME/pre-commit""",
         settings="""$PIP_CONFIG_FILE $XDG_CONFIG_HOME/pip/pip.conf ~/.pip/pip.conf /etc/pip.conf $UV_CONFIG_FILE
-            $XDG_CONFIG_HOME/uv/uv.toml /etc/uv/uv.toml $XDG_CONFIG_HOME/pypoetry/config.toml""",
+            $XDG_CONFIG_HOME/uv/uv.toml /etc/uv/uv.toml $XDG_CONFIG_HOME/pypoetry/config.toml
+            $UV_TOOL_DIR/*/uv-receipt.toml $PYENV_ROOT/versions/*/pip.conf $WORKON_HOME/*/pip.conf""",
         credentials="""~/.pypirc $XDG_DATA_HOME/uv/credentials $XDG_CONFIG_HOME/pypoetry/auth.toml
-            $UV_TOOL_DIR/*/uv-receipt.toml $PIPX_HOME/venvs/*/pipx_metadata.json $PYENV_ROOT/versions/*/pip.conf
-            $WORKON_HOME/*/pip.conf $WORKON_HOME/*/bin/postactivate""",
+            $PIPX_HOME/venvs/*/pipx_metadata.json $WORKON_HOME/*/bin/postactivate""",
         variables=r"PYTHON[A-Z]+ PYENV_VERSION PYTEST_ADDOPTS PIP_\w+ UV_\w+ POETRY_VIRTUALENVS_\w+",
     ),
     "conda": Toolchain(
@@ -104,9 +104,10 @@ TOOLCHAINS = {
             $XDG_CACHE_HOME/puppeteer $XDG_CACHE_HOME/node-gyp""",
         caches="""$NPM_CONFIG_CACHE/_cacache $NPM_CONFIG_CACHE/_npx $XDG_CACHE_HOME/pnpm $XDG_CACHE_HOME/yarn
             ~/.yarn/berry $DENO_DIR""",
-        settings="$NPM_CONFIG_USERCONFIG $XDG_CONFIG_HOME/pnpm/rc /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc",
-        credentials="""~/.yarnrc ~/.yarnrc.yml ~/.bunfig.toml $NVM_DIR/versions/node/*/etc/npmrc
-            $FNM_DIR/node-versions/*/installation/etc/npmrc $VOLTA_HOME/tools/image/node/*/etc/npmrc""",
+        settings="""$NPM_CONFIG_USERCONFIG $XDG_CONFIG_HOME/pnpm/rc /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc
+            $NVM_DIR/versions/node/*/etc/npmrc $FNM_DIR/node-versions/*/installation/etc/npmrc
+            $VOLTA_HOME/tools/image/node/*/etc/npmrc""",
+        credentials="~/.yarnrc ~/.yarnrc.yml ~/.bunfig.toml",
         variables=r"NODE_(ENV|OPTIONS|PATH) (?i:p?npm_config_\w+) COREPACK_ENABLE_\w+ NODENV_VERSION",
     ),
     "rust": Toolchain(

@@ -33,7 +33,7 @@ def hints(sandbox: Sandbox, line: str, output: str, *, has_failed: bool, may_ask
     words = {word.rstrip(".") for word in _WORD.findall(text)}
     is_denied = bool(_DENIED.search(output))
     found = []
-    if (has_failed or is_denied) and (withheld := _withheld(sandbox, words, guess=has_failed and is_denied)):
+    if (has_failed or is_denied) and (withheld := _withheld(sandbox, text, words, guess=has_failed and is_denied)):
         found.append(f"{withheld}: withheld as secret or excluded. The user can list a secret in `sandbox_paths`.")
     if not has_failed:
         return found
@@ -53,12 +53,14 @@ def hints(sandbox: Sandbox, line: str, output: str, *, has_failed: bool, may_ask
     return found
 
 
-def _withheld(sandbox: Sandbox, words: set[str], *, guess: bool) -> str:
-    """Those that are named. If none is, `guess` gives all in the workspace."""
+def _withheld(sandbox: Sandbox, text: str, words: set[str], *, guess: bool) -> str:
+    """Those that are named: in the workspace by their name alone. If none is, `guess` gives all in the workspace."""
     root = os.path.join(sandbox.working_directory, "")
+    text = text.replace("~/", os.path.expanduser("~/"))
     paths = [str(path) for path in sandbox.hide]
-    paths += [str(path) for path in sandbox.stand_ins if path.name != "index"]
-    named = [path for path in paths if os.path.basename(path) in words]
+    paths += [str(path) for path in sandbox.stand_ins if path.name != "index" and path.exists()]
+    mentioned = [path for path in paths if os.path.basename(path) in words]
+    named = [path for path in mentioned if path.startswith(root) or path in text]
     if not named and guess:
         named = [path for path in map(str, sandbox.hide) if path.startswith(root)]
     return _listed(path.removeprefix(root) for path in named)

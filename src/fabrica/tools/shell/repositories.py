@@ -12,7 +12,8 @@ from typing import Any
 
 from fabrica.system.paths import is_repository, project_folders
 from fabrica.system.process import run_process, search_path
-from fabrica.system.sandbox.bubblewrap import Sandbox, SandboxError, installation, resolved, sandbox_problem
+from fabrica.system.sandbox.bubblewrap import Sandbox, installation, resolved, sandbox_problem
+from fabrica.system.sandbox.enclosure import SandboxError
 from fabrica.tools.files.confinement import GIT, first_line, git_folder_behind
 
 _MAX_OUTPUT_BYTES = 2**28
