@@ -5,7 +5,7 @@ PYTEST_FLAGS ?=
 OLDEST_PYTHON = 3.11
 UV = scripts/uv
 INPUTS = pyproject.toml $(wildcard constraints/*.txt)
-EXTRAS = local,mcp,openai,pydantic-ai,langgraph,strands,vendor,parquet,temporal,otel
+EXTRAS = acp,local,mcp,openai,pydantic-ai,langgraph,strands,vendor,parquet,temporal,otel
 LIVE = FABRICA_RUN_LIVE_CODEX_TESTS=1 $(VENV)/bin/pytest -m live_codex tests/live
 
 # The prompt travels in the environment, unexpanded, so that quotes and dollar signs stay text.

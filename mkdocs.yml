@@ -43,6 +43,7 @@ nav:
           - guides/run.md
           - guides/chat.md
           - Work on a project: guides/code.md
+          - Editors: guides/editors.md
           - guides/review.md
           - guides/commits.md
           - guides/batch.md

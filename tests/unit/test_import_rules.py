@@ -14,6 +14,7 @@ from tests.support import ROOT
 
 # Each optional package, and the beginnings of the names of the modules that may import it.
 ADAPTERS = {
+    "acp": ("acp",),
     "crewai": ("integrations.crewai", "fabric.runners.crewai"),
     "gguf": ("models.local",),
     "huggingface_hub": ("models.local",),

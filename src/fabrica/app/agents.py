@@ -1,6 +1,6 @@
 """From the agent flags that commands share to an `Agent`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from fabrica.system.settings import Settings
 if TYPE_CHECKING:
     from fabrica.coding.tools import AskUser
     from fabrica.sessions import Session
+    from fabrica.tools.mcp import McpServer
     from fabrica.tools.mcp.toolset import McpTools
     from fabrica.tools.permissions import Permissions
     from fabrica.tools.shell.running import Commands
@@ -88,21 +89,26 @@ def session_for(name: str, spec: AgentSpec, settings: Settings) -> "Session":
     return Session(name, options={"agent": spec.to_dict(), "settings": chosen})
 
 
-def mcp_toolset(spec: AgentSpec, patience: float | None = None) -> "McpTools | None":
-    """`patience` is how many seconds one slow server may hold up the others."""
-    if not spec.mcp_config:
+def mcp_toolset(
+    spec: AgentSpec, patience: float | None = None, more: "Mapping[str, McpServer] | None" = None
+) -> "McpTools | None":
+    """The spec's servers, and `more`. `patience` is how many seconds one slow server may hold up the others."""
+    if not spec.mcp_config and not more:
         return None
     from fabrica.tools.mcp.config import read_config
     from fabrica.tools.mcp.toolset import McpTools
 
+    servers = dict(more or {})
+    if not spec.mcp_config:
+        return McpTools(servers, patience=patience)
     config = read_config(spec.mcp_config)
     if spec.mcp_tools:
         only = [config.selection(text) for text in spec.mcp_tools]
         names = {each if isinstance(each, str) else each[0] for each in only}
-        return McpTools(config.named(sorted(names)), only=only)
+        return McpTools(servers | config.named(sorted(names)), only=[*only, *servers])
     if config.problems and not config.servers:  # the run would spend quota without any of the tools that it is for
         raise ConfigurationError("\n".join(map(config.refusal, config.problems)))
-    return McpTools(config.usable(), patience=patience)
+    return McpTools(servers | config.usable(), patience=patience)
 
 
 def _tools(spec: AgentSpec, settings: Settings, ask: "Permissions | None", commands: "Commands | None") -> list[Tool]:

@@ -50,7 +50,7 @@ async def _model(conversation: Conversation, name: str) -> Updates:
     if not name:
         yield Table([model_row(info, model.name) for info in await listed_models(model)])
         return
-    names = list(await _catalogue(conversation))
+    names = list(await catalogue(conversation))
     if names and name not in names:
         raise InputError(f"There is no model {name}. Choose one of: {', '.join(names)}.")
     conversation.change_setting("model", name)
@@ -59,7 +59,7 @@ async def _model(conversation: Conversation, name: str) -> Updates:
 
 async def _effort(conversation: Conversation, level: str) -> Updates:
     name = conversation.model.name
-    info = (await _catalogue(conversation)).get(name) or ModelInfo(name)
+    info = (await catalogue(conversation)).get(name) or ModelInfo(name)
     levels = info.efforts or EFFORTS
     if not level:
         current = conversation.settings.reasoning_effort or info.default_effort or "the model's default"
@@ -71,7 +71,7 @@ async def _effort(conversation: Conversation, level: str) -> Updates:
         raise InputError(f"{name} has no effort {level}. Choose one of: {', '.join(levels)}.")
 
 
-async def _catalogue(conversation: Conversation) -> dict[str, ModelInfo]:
+async def catalogue(conversation: Conversation) -> dict[str, ModelInfo]:
     """The provider's models by name. With no list to check against, the next turn will tell."""
     if isinstance(conversation.model, RemoteModel):
         with suppress(ModelError):

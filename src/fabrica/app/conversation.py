@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from fabrica.app.mentions import Mentions
     from fabrica.coding.undo.history import UndoHistory
     from fabrica.sessions import Session
+    from fabrica.tools.mcp import McpServer
     from fabrica.tools.mcp.toolset import McpTools
 
 _COMMAND_LINE = re.compile(r"(/[a-z][a-z0-9_-]*)(?:\s+(.*?))?\s*", re.DOTALL)  # not a path such as /etc/hosts
@@ -120,12 +121,15 @@ class Conversation:
         return Permissions(self.user.approve, mode=self.spec.mode, project=Path(self.spec.workspace).resolve())
 
     async def __aenter__(self) -> Self:
-        """Start the MCP servers, so that they keep their state. Outside the block, each turn starts its own."""
-        self.servers = mcp_toolset(self.spec, _CHAT_PATIENCE)
+        await self.open()
+        return self
+
+    async def open(self, more_servers: "Mapping[str, McpServer] | None" = None) -> None:
+        """Start the MCP servers, so that they keep their state. Without this, each turn starts its own."""
+        self.servers = mcp_toolset(self.spec, _CHAT_PATIENCE, more_servers)
         if self.servers:
             self._mcp_tools = await self._resources.enter_async_context(self.servers.open())
             self._build_agent()
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()

@@ -67,6 +67,18 @@ class Mentions:
                 return FileMessage(part.file_url, filename=part.filename)
         return TextMessage(f"<attached path={path!r}>\n{output.as_text()}\n</attached>")
 
+    def excerpt(self, name: str, text: str) -> Message:
+        """Text that an editor has taken from a file, or from elsewhere. A withheld file's is refused."""
+        workspace = self._workspace()
+        folder = workspace.main
+        path = Path(name)
+        if path.is_absolute():
+            try:
+                folder, path = workspace.resolve(name)
+            except ToolError as error:
+                raise InputError(str(error)) from None
+        return TextMessage(f"<attached path={name!r}>\n{folder.masked(path, text)[0]}\n</attached>")
+
     def completions(self, typed: str) -> list[str]:
         """The files and folders that hold `typed` in any part of their path, the best first."""
         if time.monotonic() - self._listed_at > _FRESH_SECONDS:

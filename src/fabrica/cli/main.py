@@ -18,6 +18,7 @@ COMMANDS = {
         "run": ("run", "Answer one prompt."),
         "chat": ("chat.command", "Hold a conversation in the terminal."),
         "code": ("code", "Work on the project in this folder with a coding agent."),
+        "acp": ("acp", "Serve the coding agent to an editor."),
         "sessions": ("sessions", "List, show, export, delete and resume saved sessions."),
         "batch": ("batch.command", "Run one agent over every row of a file."),
         "eval": ("batch.evaluate", "Find the cheapest model that is good enough for a batch."),

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.history import Bookmark
+from fabrica.core.messages import Item
 from fabrica.core.ports import Journal
 from fabrica.core.text import printable
 from fabrica.core.usage import Usage
 from fabrica.sessions import views
-from fabrica.sessions.entries import COMPACTION, decode, encode
+from fabrica.sessions.entries import BEGIN, COMPACTION, STAND_IN, decode, encode
 from fabrica.sessions.folders import copy_folder, remove_folder
 from fabrica.sessions.headers import Header
 from fabrica.sessions.journal import StoredJournal
@@ -101,6 +102,12 @@ class Session:
         with Store(self._path) as store:
             header = store.header(self.name)
         return header.entries if header else 0
+
+    def items(self) -> list[Item]:
+        """The whole conversation, with the originals of whatever was compacted."""
+        with Store(self._path) as store:
+            entries = store.entries(self.name, 1, self.length())
+        return [entry.item() for entry in entries if entry.kind not in (BEGIN, COMPACTION, STAND_IN)]
 
     def prompts(self) -> list[Prompt]:
         """The user's texts, the oldest first, also those that were compacted."""

@@ -7,6 +7,7 @@ from fabrica.core.errors import MissingExtraError
 
 # extra -> {module: the distribution that provides it}
 EXTRAS = {
+    "acp": {"acp": "agent-client-protocol>=1.2,<2", "mcp": "mcp>=1.30,<3"},
     "local": {"xllamacpp": "xllamacpp", "gguf": "gguf", "huggingface_hub": "huggingface-hub", "numpy": "numpy"},
     "mcp": {"mcp": "mcp>=1.30,<3"},
     "pydantic-ai": {"pydantic_ai": "pydantic-ai-slim"},
