@@ -107,6 +107,7 @@ class Conversation:
         self.servers: McpTools | None = None
         self.permissions = self._new_permissions()
         self._start_session(name)
+        self._build_agent()
 
     def _start_session(self, name: str | None) -> None:
         self.name = name
@@ -115,7 +116,6 @@ class Conversation:
         self._inbox = Inbox()
         self._is_steerable = False
         self._is_loaded = False
-        self._build_agent()
 
     def _new_permissions(self) -> Permissions:
         return Permissions(self.user.approve, mode=self.spec.mode, project=Path(self.spec.workspace).resolve())
@@ -170,13 +170,19 @@ class Conversation:
         if self.spec.has_modes:
             self.set_mode(_NEXT_MODE[self.mode])
 
-    async def switch_session(self, name: str, *, keep_permissions: bool = False) -> None:
-        """Go on in another session, new or stored. Background commands end, and so does an "always" not kept."""
+    async def switch_session(self, name: str, *, is_fork: bool = False) -> None:
+        """Go on in another session, new or stored. Background commands end.
+
+        Only a fork of this session keeps the agent, whose instructions are cached, and each "always" not kept.
+        """
         await self.processes.aclose()
         self.unsent = [message for message in self.unsent if not is_own_message(message)]
-        if not keep_permissions:
-            self.permissions = self._new_permissions()
         self._start_session(name)
+        if is_fork:
+            self.agent.session = self.session  # type: ignore[attr-defined]
+        else:
+            self.permissions = self._new_permissions()
+            self._build_agent()
 
     def change_setting(self, key: str, value: str) -> None:
         """Change the model or its effort, as if the flag had been given."""

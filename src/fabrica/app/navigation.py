@@ -80,7 +80,7 @@ async def rewind(conversation: Conversation, _: str) -> Updates:
     prompt = prompts[index]
     await conversation.processes.aclose()  # what they wrote belongs in the copy's undo history too
     fork = original.fork(new_session_name(conversation.spec), before=prompt.number)
-    await conversation.switch_session(fork.name, keep_permissions=True)
+    await conversation.switch_session(fork.name, is_fork=True)
     conversation.offer_draft(prompt.text)
     yield Notice(f"Rewound, in a new session. The old one is whole: /sessions {original.name}")
     if extent == 0:

@@ -76,5 +76,5 @@ class Reader:
 
 def without_figures(text):
     """Hashes, token counts, times and folders differ from run to run. A CSV file starts with a byte order mark."""
-    varying = r"\b[0-9a-f]{7}\b|\b[\d.,]+(?= tokens| s\b)|/\S+(?=/stats\?)"
+    varying = r"\b[0-9a-f]{7}\b|\b[\d.,]+(?= tokens| credits|% cached| s\b)|/\S+(?=/stats\?)"
     return re.sub(varying, "#", text.replace("\ufeff", ""))
