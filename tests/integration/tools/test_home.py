@@ -115,6 +115,19 @@ def test_a_folder_of_the_workspace_on_the_path_opens_nothing(home, monkeypatch):
     assert result.details.exit_code == 127 and f"[sandbox: {home}/private/tool: outside" in result.result_text
 
 
+def test_a_link_in_the_workspace_cannot_steer_what_is_opened(home, monkeypatch):
+    install(home / "private/bin/tool", "true")
+    make({home / "private/lib/note": "", home / "private/settings": "word=private"})
+    (home / "bin").mkdir()
+    (home / "bin/tool").symlink_to(Path.cwd() / "tool")
+    for name in ("VIRTUAL_ENV", "NPM_CONFIG_USERCONFIG"):
+        monkeypatch.setenv(name, str(Path.cwd() / name))
+    os.symlink(home / "private", "VIRTUAL_ENV")
+    os.symlink(home / "private/settings", "NPM_CONFIG_USERCONFIG")
+    os.symlink(home / "private/bin/tool", "tool")
+    assert not Shell().succeeding("ls ~/private")
+
+
 def test_a_program_that_a_command_puts_on_the_path_is_not_run_outside(home, cli, backend, monkeypatch):
     make({".venv/bin/activate": ""})
     commit_all()

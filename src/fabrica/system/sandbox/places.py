@@ -14,6 +14,7 @@ from fabrica.system.sandbox import toolchains
 from fabrica.system.sandbox.bubblewrap import SYSTEM, homes
 from fabrica.system.sandbox.redaction import public_value, without_secrets
 from fabrica.system.sandbox.toolchains import TOOLCHAINS
+from fabrica.system.sandbox.view import links_to
 from fabrica.system.secret_paths import is_secret_file
 from fabrica.system.settings import Settings
 
@@ -44,8 +45,9 @@ class Places:
     def find(cls, roots: Sequence[Path], private: Sequence[Path], settings: Settings) -> "Places":
         """`roots` are the workspace's folders. Nothing is taken from inside them, or from inside `private`."""
         places = cls()
+        workspace = _prefixes(roots)
         opened = [Path(path) for path in settings.sandbox_paths if os.path.exists(path)]
-        installs = [path for folder in _program_folders(roots) for path in _needed_by(folder)]
+        installs = [path for folder in _program_folders(workspace) for path in _needed_by(folder, workspace)]
         above = [folder / name for folder in roots[0].parents for name in toolchains.ABOVE_THE_PROJECT]
         installs += [path for path in above if not os.path.islink(path)]  # a cloned repository may hold a link
         caches: list[Path] = []
@@ -53,10 +55,12 @@ class Places:
             installs += _expanded(toolchain.installs)
             caches += _expanded(toolchain.caches)
             places.credentials += _expanded(toolchain.credentials)
-            places.add_settings(_expanded(toolchain.settings), toolchain.kept)
-        closed = _prefixes([*roots, *private])
+            files = [file for file in _expanded(toolchain.settings) if not _is_steered(file, workspace)]
+            places.add_settings(files, toolchain.kept)
+        closed = workspace + _prefixes(private)
         usable = [path for path in dict.fromkeys([*installs, *caches]) if os.path.exists(path) and not _is_shared(path)]
-        shown = [path for path in (*opened, *usable) if not _real(path).startswith(closed)]
+        outside = [path for path in (*opened, *usable) if not _real(path).startswith(closed)]
+        shown = [path for path in outside if not _is_steered(path, workspace)]
         for path in _outermost(shown):
             places.add(path, is_cache=path in caches)
         for path in filter(os.path.isdir, shown):
@@ -92,8 +96,10 @@ def passed_variables(settings: Settings, *, network: bool) -> dict[str, str]:
     passed = {}
     for name, value in os.environ.items():
         is_proxy = network and _PROXY_VARIABLES.fullmatch(name)
-        if name in settings.sandbox_variables or name in _PATH_VARIABLES or is_proxy:
+        if name in settings.sandbox_variables or is_proxy:
             passed[name] = value
+        elif name in _PATH_VARIABLES:  # its name may look secret, as SSL_CERT_FILE does
+            passed[name] = public_value("", value) or ""
         elif _OTHER_VARIABLES.fullmatch(name) and (public := public_value(name, value)) is not None:
             passed[name] = public
     passed.pop("FABRICA_API_KEY", None)
@@ -136,19 +142,22 @@ def _spellings(entry: str) -> list[str]:
     return [folder + entry[variable.end() :] for folder in folders]
 
 
-def _program_folders(roots: Sequence[Path]) -> Iterator[Path]:
-    """A folder of the workspace is left out, since a command could put a link to anything there."""
-    workspace = _prefixes(roots)
+def _program_folders(workspace: tuple[str, ...]) -> Iterator[Path]:
     for folder in dict.fromkeys([*path_folders(), os.path.join(sys.base_prefix, "bin")]):
-        is_in_workspace = f"{folder}/".startswith(workspace) or _real(folder).startswith(workspace)
-        if folder not in _STANDARD_PROGRAMS and not is_in_workspace and not _WINDOWS_DRIVE.match(folder):
+        is_of_workspace = _real(folder).startswith(workspace) or _is_steered(Path(folder), workspace)
+        if folder not in _STANDARD_PROGRAMS and not is_of_workspace and not _WINDOWS_DRIVE.match(folder):
             yield Path(folder)
 
 
-def _needed_by(folder: Path) -> list[Path]:
+def _is_steered(path: Path, workspace: tuple[str, ...]) -> bool:
+    """Whether it leads through a link in the workspace, as `$VIRTUAL_ENV` may. A command could point that anywhere."""
+    return any(link.startswith(workspace) for link, _ in links_to(path))
+
+
+def _needed_by(folder: Path, workspace: tuple[str, ...]) -> list[Path]:
     """A folder of programs, what is installed beside it, and the same for the programs that its links lead to."""
     needed = [] if _is_system(folder) else [folder, *_installed_with(folder)]
-    programs = _linked_programs(folder, _changed(folder))
+    programs = _linked_programs(folder, workspace, _changed(folder))
     for parent in {program.parent for program in programs}:
         needed += _installed_with(parent)
     return [*needed, *programs]
@@ -166,13 +175,14 @@ def _installed_with(folder: Path) -> list[Path]:
 
 
 @lru_cache(maxsize=256)
-def _linked_programs(folder: Path, changed: int) -> list[Path]:
+def _linked_programs(folder: Path, workspace: tuple[str, ...], changed: int) -> list[Path]:
     """The programs outside `folder` that its links lead to, with each link on the way."""
     found = []
     for name in _names(folder):
         path = folder / name
-        if path.is_symlink() and os.path.isfile(path) and os.access(path, os.X_OK):
-            found += [Path(os.path.normpath(folder / os.readlink(path))), path.resolve()]
+        target = os.readlink(path) if os.path.islink(path) else ""
+        if "/" in target and os.path.isfile(path) and os.access(path, os.X_OK) and not _is_steered(path, workspace):
+            found += [Path(os.path.normpath(folder / target)), path.resolve()]
     elsewhere = [path for path in found if path.parent != folder and not _is_system(path)]
     return [path for path in elsewhere if not is_secret_file(str(path))]
 

@@ -76,7 +76,7 @@ class View:
 
     def add_links(self, named: Iterable[Path]) -> None:
         """Let each of `named` be reached as it is spelled."""
-        links = {link: target for path in named for link, target in _links(path)}
+        links = {link: target for path in named for link, target in links_to(path)}
         self.lead_to(links, "blank")
         for link, target in links.items():
             if stored := self._stored(link):
@@ -177,7 +177,7 @@ def _parent(path: str) -> str:
     return path.rpartition("/")[0] or "/"
 
 
-def _links(path: Path) -> Iterator[tuple[str, str]]:
+def links_to(path: Path) -> Iterator[tuple[str, str]]:
     """Each link on the way to `path`, with its target."""
     here, ahead, followed = Path("/"), list(Path(os.path.expanduser(path)).absolute().parts), 0
     while ahead and followed < _MAX_LINKS:
