@@ -18,7 +18,7 @@ from fabrica.core.text import clip
 
 _MAX_SECONDS = 2  # of CPU, for one value
 _MAX_PATTERN_SIZE = 20_000  # with its counts written out, as `regex` compiles it; no timeout covers that
-_PATTERN_TOKEN = re.compile(r"\\.|\[(?:\\.|[^]\\])*+\]|\{([\d\s]+)(?:,[\d\s]*)?\}|.", re.DOTALL)
+_PATTERN_TOKEN = re.compile(r"\\.|\[(?>(?:\\.|[^]\\])*)\]|\{([\d\s]+)(?:,[\d\s]*)?\}|.", re.DOTALL)
 _NO_KEYWORD = (
     "The output schema has no keyword such as `type`, so any answer fits it. If it is an example of an answer, or "
     'wraps a schema, give the schema itself: {"type": "object", "properties": {"name": {"type": "string"}}}.'

@@ -53,7 +53,7 @@ _ASSIGNMENT = rf"""(?x) (?=[pPsStTkK])
         [ \t]{{0,20}} (?: := | => | [:=] ) [ \t]{{0,20}}
       | (?<=[A-Z]) ["'], \ ? (?=["']) )                                              # getenv("NAME", "default")
     (?: [br\\]? ["'`] )?
-    ( (?<=["'`]) (?: [^\s"'`\\] | \\(?!") ){{8,500}}+ (?=\\?["'`])
+    ( (?<=["'`]) (?>(?: [^\s"'`\\] | \\(?!") ){{8,500}}) (?=\\?["'`])
     | (?<!["'`]) [^\s"'`()\[\]<>,;&]{{8,500}}+ (?=[\s;&"']|\Z) )"""
 _ASSIGNMENT_CUES = [
     name + r"""(?:_base)?(?:\\?["']?\]?[ \t]*+[:=]|["'],)"""
@@ -63,7 +63,7 @@ _BASE64_CUE = r"\n(?:(?<=[a-z0-9+/]{64}\n)|(?<=[a-z0-9+/]{64}\r\n))"
 _PLACEHOLDER = re.compile(
     r"(?i)^[$%<\[*]|\{|^(?:your|my|test|dummy|fake)[-_]|example|changeme|x{5}|^https?:|\.\.\."
     r"|(?-i:^/[A-Z]?[a-z\d_.-]++(?:/|$))"  # a path, but not base64 that happens to start with a slash
-    r"|^[\w.-]++(?:/[\w.-]++)*/[\w-]++(?-i:\.[a-z]{2,8})++$"  # a file in a folder
+    r"|^[\w.-]++(?:/[\w.-]++)*/[\w-]++(?>(?-i:\.[a-z]{2,8})+)$"  # a file in a folder
     r"|^(?:required|nullable|sometimes)\|"  # Laravel's rules for a field
 )
 _STOCK_WORDS = (
@@ -72,22 +72,23 @@ _STOCK_WORDS = (
     "|wrong|(?:in)?valid|(?:in)?correct|bad|good|new|old|my|some|(?:an)?other|super|top|very|strong|(?:in)?secure"
     "|foo|bar|baz|abc|qwerty|dev|local|api|key|token|value|postgres|mysql|redis|x-oauth-basic"
 )
+_COUNTING = "1(?:2(?:3(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?)?)?"
 # What tests and tutorials use: `testpass`, `Secret123!`, `12345678`.
-_STOCK_PASSWORD = re.compile(rf"(?i)(?:{_STOCK_WORDS}|1(?:2(?:3(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?)?)?|[!._-])++")
-_NAME_PART = r"(?:(?:[A-Z]?[a-z]{2,}+)++\d{0,2}|[A-Z]++|v?\d{1,4}|%[sd])"
+_STOCK_PASSWORD = re.compile(rf"(?i)(?>(?:{_STOCK_WORDS}|{_COUNTING}|[!._-])+)")
+_NAME_PART = r"(?:(?>(?:[A-Z]?[a-z]{2,}+)+)\d{0,2}|[A-Z]++|v?\d{1,4}|%[sd])"
 _WORDS = re.compile(
     r"(?:[A-Za-z]+\d{0,2}[._-])+[A-Za-z]+\d{0,2}|(?i:.*(?:password|secret|token)[a-z]*)"
-    rf"|(?=[a-z]{{2,}}+.*[:/])(?:{_NAME_PART}[:/._-]++)++{_NAME_PART}?"  # a name in a store, such as `orders:v2`
+    rf"|(?=[a-z]{{2,}}+.*[:/])(?>(?:{_NAME_PART}[:/._-]++)+){_NAME_PART}?"  # a name in a store, such as `orders:v2`
 )
 # The numbers in the name of a type are those of an algorithm, a format or a size.
 _NUMBERED_TERM = (
     r"(?i:(?:ed|x|curve)(?:25519|448|509)|secp\d{3}[kr]1|p-?(?:256|384|521)|(?:oauth|argon|pbkdf|blake)[123]|v\d"
     r"|chacha20|poly1305|(?:aes|sha|rsa|[hre]s|u?int|u|bytes?|base|utf|pkcs)(?:128|256|384|512|2048|4096|[136][246]|8|1))"
 )
-_TYPE_NAME = re.compile(rf"(?:[a-z]{{2,}}+[.:]|{_NUMBERED_TERM}|[A-Z][a-z]{{2,}}+|[A-Z]{{2,5}}(?![a-z])|[.:|?=*])++")
+_TYPE_NAME = re.compile(rf"(?>(?:[a-z]{{2,}}+[.:]|{_NUMBERED_TERM}|[A-Z][a-z]{{2,}}+|[A-Z]{{2,5}}(?![a-z])|[.:|?=*])+)")
 # The user's name may be an email address, or a token that an earlier rule has masked.
 _URL_PASSWORD = rf"""://(?:{re.escape(MASK)}|[^\s/:]{{0,200}}+):([^\s/"']{{3,200}})@"""
-_OWNERS = re.compile(r"^(?:[a-z_]{2,20}+\.)++")  # what comes before the last name in `self.form.token2`
+_OWNERS = re.compile(r"^(?>(?:[a-z_]{2,20}+\.)+)")  # what comes before the last name in `self.form.token2`
 _AUTHORIZATION = r"(?i:authorization)[\"']?[:=,] ?[\"']?"
 _EXTRA_HEADER = r"(?i:extraheader)[ \t=\"']{1,9}[\w-]{1,60}: ?(?:\w{1,20} )?([^\s\"']{8,}+)"  # in Git's config
 # On a command line: `--token VALUE`, and `curl -u name:password`.
@@ -99,7 +100,7 @@ _KEY_MATERIAL = re.compile(
 )
 # A line end or key material follows a real marker, but not one that source code only mentions.
 _KEY_START = re.compile(r"\r?\n|\\[nr]|[^A-Za-z0-9]{0,80}[A-Za-z0-9+/]{30}")
-_OPEN_KEY = re.compile(r"(?s)(?:.{0,200}?[A-Za-z0-9+/=]{24,}+)*+")  # as far as the material goes, with no END in sight
+_OPEN_KEY = re.compile(r"(?s)(?>(?:.{0,200}?[A-Za-z0-9+/=]{24,}+)*)")  # as far as the material goes, with no END
 _MAX_KEY_CHARS = 20_000
 
 

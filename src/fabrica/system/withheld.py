@@ -31,13 +31,13 @@ _MIN_SECRET_CHARS = 8
 _SKIPPED_FOLDERS = (".git", "node_modules", "site-packages")
 _SETTING = re.compile(
     r"""(?x) (?<![\w.-]) (?P<name> [\w.-]{1,80}+ ["']? [ \t]*+ [=:] [ \t]*+ (?P<quote>["'])? )
-    (?P<value> (?(quote) (?: \\. | (?!(?P=quote)). )++ | [^\s"'] (?: \S | [ ](?![ \#]|$) )*+ ) )""",
+    (?P<value> (?(quote) (?>(?: \\. | (?!(?P=quote)). )+) | [^\s"'] (?>(?: \S | [ ](?![ \#]|$) )*) ) )""",
     re.MULTILINE,
 )
 _SECRET_NAME = re.compile(r"(?i)(?:pass(?:word|wd|phrase|code)?|pwd|secret|token|key|salt|auth|dsn|(?<![a-z])pin)\W*\Z")
 _PIECE = re.compile(r"""[^\s"'`=:,;@<>()\[\]{}]{8,}+""")
 # Words and numbers, as in a version, a region, a date or a path.
-_PLAIN_NAME = re.compile(r"[._/-]*+(?:(?:[A-Za-z]++\d{0,2}+|\d{1,5}+[a-z]?+)(?:[._/-]++|\Z))++|\d++")
+_PLAIN_NAME = re.compile(r"[._/-]*+(?>(?:(?:[A-Za-z]++\d{0,2}+|\d{1,5}+[a-z]?+)(?:[._/-]++|\Z))+)|\d++")
 _LISTED_BLOB = re.compile(r"([0-9a-f]{40,64})(?: \d)?\t([^\0]+)")
 _CHANGED_BLOB = re.compile(r"([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [A-Z]\0([^\0]+)")
 
