@@ -95,3 +95,33 @@ def test_a_value_that_is_committed_later_is_learnt(repo):
     repo.commit({"prod.env": "ID=z7Hh31QpXc5Ra9Ue\n"})
     os.remove("prod.env")
     assert call("read_file", path="later.txt").result_text == "1\t[masked secret]"
+
+
+@pytest.fixture
+def customers():
+    rows = "".join(f"{number},Ada Number{number},12:30,ada{number}@corp.test\r\n" for number in range(20_000))
+    code = "import argparse\nimport itertools\n"
+    files = {"private/customers.csv": rows, "private/tool.py": code + "PRICE = cost * 3\n", "open.py": code}
+    return Repo().commit({".fabrica.toml": 'exclude = ["private/"]', **files})
+
+
+def test_the_rows_of_a_committed_file_that_is_excluded(customers):
+    call = coder(approved=["shell"])
+    for command in (
+        "git show HEAD:private/customers.csv",
+        "git show HEAD:private/customers.csv | grep Number77,",
+        "git log -p | head -40",
+        "git grep -n Number77, HEAD",
+        "git blame HEAD -- private/customers.csv | tail -3",
+    ):
+        shown = call("run_command", command=command).result_text
+        assert "[masked secret]" in shown and "@corp.test" not in shown, command
+    call("run_command", command="git show HEAD:private/customers.csv | head -5 > copy.txt")
+    assert call("read_file", path="copy.txt").result_text.count("[masked secret]") == 5
+    assert call("search_files", pattern="Ada").result_text.startswith("[no matches]")
+
+
+def test_lines_that_an_excluded_file_merely_shares_are_shown(customers):
+    call = coder(approved=["shell"])
+    assert "import argparse" in call("read_file", path="open.py").result_text
+    assert "import argparse" in call("run_command", command="head -1 open.py; seq 10000000 10000003").result_text

@@ -3,18 +3,23 @@
 A value can leave its file, as in `git show HEAD:.env > notes.txt`, and no pattern need know it there.
 """
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
 from fabrica.system.secret_paths import is_template
-from fabrica.system.secrets import SecretFiles, mask_secrets
-from fabrica.system.withheld import WORD, Withheld, in_history, on_disk, project_top
+from fabrica.system.secrets import MASK, SecretFiles, mask_secrets
+from fabrica.system.withheld import WORD, Withheld, committed_paths, in_history, on_disk, project_top
 
 _FEW_WORDS = 100  # up to here, looking for each is quicker than splitting a text into words
+_MIN_LINE_CHARS = 8
+_PREFIX_END = re.compile(r"^[-+]?|[:\t)]")  # of what a diff, `git grep`, `git blame` or `cat -n` puts before a line
+_MAX_PREFIXES = 6
 
 
 class Masker:
@@ -44,10 +49,10 @@ class Masker:
 
         Other files may well share a setting such as `PORT=3000`, so there it is masked only in what looks like a copy.
         """
+        text, count = self._mask_excluded_lines(text, path)
         words = [word for word in self._index if word in text] if len(self._index) <= _FEW_WORDS else WORD.findall(text)
         hits = [hit for word in self._index.keys() & words for hit in self._index[word] if hit[0] in text]
         shares = Counter(source for _, source in hits)
-        count = 0
         for found, source in sorted(hits, key=lambda hit: -len(hit[0])):
             is_copy = path is None or (2 * shares[source] > len(source.masks) and not is_template(str(path)))
             if is_copy or found not in source.ordinary:
@@ -75,6 +80,36 @@ class Masker:
             self._history = [source for top in tops for source in in_history(top, self._secret_files)]
         return self._history
 
+    def _mask_excluded_lines(self, text: str, path: str | Path | None) -> tuple[str, int]:
+        """Mask the lines of a committed file that is excluded, which `git show` and its kin print.
+
+        Source files share many lines. So they are masked only in a text that names the file, holds most of it, or is
+        mostly made of it, and never in a file that is itself committed under an open name.
+        """
+        excluded = [source for source in self.read_history() if source.text]
+        root = self._secret_files.root
+        if not excluded or (path and os.path.relpath(root / path, root) in self._committed):
+            return text, 0
+        lines = text.split("\n")
+        readings = {at: _without_prefixes(line) for at, line in enumerate(lines) if len(line) >= _MIN_LINE_CHARS}
+        candidates = set().union(*readings.values())
+        withheld: set[str] = set()
+        for source in excluded:
+            own = _lines_of(source.text)
+            shared = own & candidates
+            if shared and (2 * len(shared) > min(len(own), len(readings)) or source.path in text):
+                withheld |= shared
+        count = 0
+        for at, reading in readings.items():
+            if found := max(reading & withheld, key=len, default=None):
+                lines[at] = lines[at].replace(found, MASK)
+                count += 1
+        return "\n".join(lines), count
+
+    @cached_property
+    def _committed(self) -> set[str]:
+        return committed_paths(self._secret_files.root)
+
     @cached_property
     def _sources(self) -> list[Withheld]:
         return [*on_disk(self._secret_files, self._files), *self.read_history()]
@@ -87,3 +122,14 @@ class Masker:
             for found, word in source.words.items():
                 index[word].append((found, source))
         return index
+
+
+def _without_prefixes(line: str) -> set[str]:
+    """What the line may have been in its file."""
+    ends = [prefix.end() for prefix in islice(_PREFIX_END.finditer(line), _MAX_PREFIXES)]
+    return {line[start:].strip() for start in (0, *ends)}
+
+
+@lru_cache(maxsize=5000)
+def _lines_of(text: str) -> set[str]:
+    return {line for line in map(str.strip, text.split("\n")) if len(line) >= _MIN_LINE_CHARS}

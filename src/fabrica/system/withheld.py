@@ -20,6 +20,7 @@ from fabrica.system.secrets import MASK, SecretFiles, is_placeholder, looks_rand
 WORD = re.compile(r"[^\W_]++")
 _MAX_FILE_BYTES = 2**18
 _MAX_BYTES = 2**21  # on disk, and again in each repository
+_MAX_HISTORY_BYTES = 2**25  # of a repository's withheld files, whose lines Git would print
 _MAX_FILES = 5000
 _MAX_ENTRIES = 20_000  # that are looked at for withheld files, the nearest first
 _QUICK_ENTRIES = 2000  # a project with more is looked through only every few seconds
@@ -48,21 +49,21 @@ _histories: dict[object, tuple[object, list["Withheld"]]] = {}
 
 @dataclass(eq=False)
 class Withheld:
-    """One version of a withheld file: at `path` on disk, or the object `blob` in Git."""
+    """One version of a withheld file: at `path` on disk, or the object `blob` that has that path in Git."""
 
     path: str = ""
     blob: str = ""
     masks: dict[str, str] = field(default_factory=dict, repr=False)  # a text, and what takes its place
     words: dict[str, str] = field(default_factory=dict, repr=False)  # the longest word of each text
     ordinary: set[str] = field(default_factory=set, repr=False)  # the texts that show no sign of being a secret
+    text: str = field(default="", repr=False)  # of a blob that is only excluded
 
     def learn(self, data: bytes, *, is_secret: bool) -> None:
         """Note a value alone if it looks generated, and any other with its name, as the file has it.
 
         A file that is only excluded may be source code or a table, so just its generated settings count.
         """
-        text = "" if b"\0" in data and encoding_of(data) == "utf-8-sig" else data.decode(encoding_of(data), "replace")
-        text = text.replace("\r", "\n")
+        text = _text_of(data[:_MAX_FILE_BYTES])
         for setting in _SETTING.finditer(text):
             value = setting["value"]
             if _looks_generated(value):
@@ -119,6 +120,18 @@ def in_history(top: Path, secret_files: SecretFiles) -> list[Withheld]:
     return _histories[key][1]
 
 
+def committed_paths(root: Path) -> set[str]:
+    """The files below `root` in the last commit, relative to it."""
+    return set(os.fsdecode(_git(root, "ls-tree", "-r", "-z", "--name-only", "HEAD")).split("\0"))
+
+
+def _text_of(data: bytes) -> str:
+    encoding = encoding_of(data)
+    if b"\0" in data and encoding == "utf-8-sig":
+        return ""
+    return data.decode(encoding, "replace").replace("\r", "\n")
+
+
 @lru_cache(maxsize=2 * _MAX_FILES)
 def _read(path: str, _stamp: object, is_secret: bool) -> Withheld:
     source = Withheld(path)
@@ -160,8 +173,8 @@ def _files_in(paths: Sequence[str | Path]) -> Iterator[str]:
             room -= len(names)
 
 
-def _withheld_blobs(top: Path, secret_files: SecretFiles) -> dict[str, bool]:
-    """Whether each has a secret's name. Git is asked by path: it lists an object that has two names under only one."""
+def _withheld_blobs(top: Path, secret_files: SecretFiles) -> dict[str, str]:
+    """The path of each. Git is asked by path: it lists an object that has two names under only one."""
     listing = _git(top, "ls-tree", "-r", "-z", "HEAD")
     if not _git_path(top, "info/sparse-checkout").exists():  # reading a sparse index can write objects
         listing += _git(top, "ls-files", "--stage", "-z", with_index=True)
@@ -172,28 +185,36 @@ def _withheld_blobs(top: Path, secret_files: SecretFiles) -> dict[str, bool]:
         named += [(new, name), (old, name)]
     names = {name for _, name in named}
     withheld = {name for name in names if f"{top}/{name}" in secret_files}
-    blobs: dict[str, bool] = {}
+    blobs: dict[str, str] = {}
     for blob, name in named:
         if name in withheld and blob.strip("0") and len(blobs) < _MAX_FILES:
-            blobs[blob] = blobs.get(blob) or is_secret_file(name)
+            blobs[blob] = name if is_secret_file(name) else blobs.get(blob, name)
     return blobs
 
 
-def _read_blobs(top: Path, blobs: dict[str, bool]) -> list[Withheld]:
+def _read_blobs(top: Path, blobs: dict[str, str]) -> list[Withheld]:
     if not blobs:
         return []
-    sources = {blob: Withheld(blob=blob) for blob in sorted(blobs, key=lambda blob: not blobs[blob])}
+    secrets_first = sorted(blobs, key=lambda blob: not is_secret_file(blobs[blob]))
+    sources = {blob: Withheld(blobs[blob], blob) for blob in secrets_first}
     sizes = {}
-    room = _MAX_BYTES
+    room = _MAX_HISTORY_BYTES
     for line in _git(top, "cat-file", "--batch-check", stdin="\n".join(sources).encode()).decode().splitlines():
         blob, kind, size = [*line.split(), "", ""][:3]
-        if kind == "blob" and int(size) <= min(room, _MAX_FILE_BYTES):
+        if kind == "blob" and int(size) <= room:
             sizes[blob] = int(size)
             room -= int(size)
     output = _git(top, "cat-file", "--batch=", stdin="\n".join(sizes).encode())
     start = 1  # each blob comes after an empty line, and before a line end
+    room = _MAX_BYTES
     for blob, length in sizes.items():
-        sources[blob].learn(output[start : start + length], is_secret=blobs[blob])
+        data = output[start : start + length]
+        is_secret = is_secret_file(blobs[blob])
+        if room > 0:
+            sources[blob].learn(data, is_secret=is_secret)
+        if not is_secret:
+            sources[blob].text = _text_of(data)
+        room -= min(length, _MAX_FILE_BYTES)
         start += length + 2
     return list(sources.values())
 

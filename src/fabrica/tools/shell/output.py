@@ -116,7 +116,7 @@ class CommandOutput:
 
     def _masked(self, data: bytes | bytearray) -> str:
         text = printable(with_newlines(data.decode(errors="replace"), "\n"))
-        return self._masker.mask_values(mask_secrets(text)[0])[0]
+        return mask_secrets(self._masker.mask_values(text)[0])[0]
 
 
 def masker_for(workspace: Workspace, survey: Survey) -> Masker:
