@@ -1,6 +1,7 @@
 """Who has a say in a call: the agent's `approve`, that of each agent above it, and the tool's own approver."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,7 +65,12 @@ class Approval:
         if self.earlier is not None:
             require_yes(Decision.of(self.earlier))
             request = replace(request, is_granted=True)
-            approvers = [each for each in approvers if not isinstance(each, FunctionApprover)]
+            functions = [each for each in approvers if isinstance(each, FunctionApprover)]
+            for function in functions:
+                if function is not approvers[0]:  # the pause may have come before its turn, and it can still say no
+                    with suppress(CallPaused):
+                        await decide(request, [function])
+            approvers = [each for each in approvers if each not in functions]
         elif self.was_paused:
             if not approvers:  # it never runs just because the agent that resumes it has no approver
                 raise CallPaused
