@@ -69,6 +69,31 @@ class AgentOptions(TypedDict, total=False):
     compact_at: int | None
 
 
+class Models:
+    """An agent's model for each state, as it was chosen. They are loaded once, at the first run."""
+
+    def __init__(self, options: AgentOptions) -> None:
+        self.choices = _model_choices(options)
+        self._loaded: dict[NextState, Model] = {}
+
+    @cached_property
+    def settings(self) -> Settings | None:
+        """Read only if a model is left to them."""
+        if all(isinstance(choice, Model) for choice in self.choices.values()):
+            return None
+        return load_settings()
+
+    def load(self) -> dict[NextState, Model]:
+        if not self._loaded:
+            models = {id(choice): load_model(choice, self.settings) for choice in self.choices.values()}
+            self._loaded = {state: models[id(choice)] for state, choice in self.choices.items()}
+        return self._loaded
+
+    def responding(self) -> Model | None:
+        """The model that responds, once a run has loaded it."""
+        return self._loaded.get(NextState.response)
+
+
 class Blueprint:
     def __init__(
         self, instructions: Instructions, output_type: object, deps_type: object, check: object, options: AgentOptions
@@ -90,8 +115,7 @@ class Blueprint:
         self.check = Callback(check, 1) if callable(check) else None
         approve = options.get("approve")
         self.approve = Callback(approve, 1) if callable(approve) else approve
-        self.loaded_models: dict[NextState, Model] | None = None
-        self._choices = _model_choices(options)
+        self.models = Models(options)
         self._guard = _quota_guard(options)
 
         tools = [_checked(tool) for tool in options.get("tools") or ()]
@@ -110,28 +134,15 @@ class Blueprint:
             arguments.pop("default_model", None)
         arguments.update(changes)
         output_type, deps_type, check = (arguments.pop(name) for name in self._typing)
-        return Blueprint(self.instructions, output_type, deps_type, check, cast(AgentOptions, arguments))
-
-    @cached_property
-    def _settings(self) -> Settings | None:
-        """Read once, at the first run, and only if a model is left to them."""
-        if all(isinstance(choice, Model) for choice in self._choices.values()):
-            return None
-        return load_settings()
-
-    def load_models(self) -> dict[NextState, Model]:
-        if self.loaded_models is None:
-            models = {id(choice): load_model(choice, self._settings) for choice in self._choices.values()}
-            self.loaded_models = {state: models[id(choice)] for state, choice in self._choices.items()}
-        return self.loaded_models
-
-    def loaded_model(self) -> Model | None:
-        """The model that responds, once a run has loaded it."""
-        return self.loaded_models[NextState.response] if self.loaded_models else None
+        twin = Blueprint(self.instructions, output_type, deps_type, check, cast(AgentOptions, arguments))
+        if not changes.keys() & {"model", "default_model", "mode", "state_models", "quota_reserve", "wait_for_quota"}:
+            twin.models = self.models  # they hold the settings, a connection, or a local model's weights
+            twin._guard = self._guard
+        return twin
 
     def routes(self) -> list[Route]:
         effort = self.options.get("reasoning_effort")
-        return [(model.name, effort or model.reasoning_effort) for model in self.load_models().values()]
+        return [(model.name, effort or model.reasoning_effort) for model in self.models.load().values()]
 
     def new_context(self, deps: object) -> RunContext[Any]:
         """The context of a run that starts here. Raises if a parent's routing policy forbids that run."""
@@ -150,15 +161,15 @@ class Blueprint:
 
     def describe(self) -> dict[str, object]:
         """What shapes an answer, as JSON data, with None for a default. No toolset is opened."""
-        settings = self._settings
+        settings = self.models.settings
         effort = self.options.get("reasoning_effort") or (settings and settings.reasoning_effort)
-        for choice in self._choices.values():
+        for choice in self.models.choices.values():
             if isinstance(choice, Model):
                 choice.prepare()
                 effort = effort or choice.reasoning_effort
         names = {
             state.value: choice.name if isinstance(choice, Model) else choice or (settings and settings.model)
-            for state, choice in self._choices.items()
+            for state, choice in self.models.choices.items()
         }
         tools: list[object] = [
             {"name": each.name, "description": each.description, "parameters": each.argument_schema}

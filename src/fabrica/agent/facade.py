@@ -258,7 +258,7 @@ class Agent(Generic[OutputT, DepsT]):
             from fabrica.integrations.otel import traced
 
             content = trace == "content"
-            return traced(events, agent_name=self.name, prompt=prompt, content=content, model=agent.loaded_model)
+            return traced(events, agent_name=self.name, prompt=prompt, content=content, model=agent.models.responding)
         return events
 
     async def compact(self, *, history: Sequence[Item] = (), deps: DepsT | None = None) -> Compaction:
@@ -290,7 +290,8 @@ class Agent(Generic[OutputT, DepsT]):
                 result = await self.run(history=history, approvals=paused.bookmark.decisions)
             else:
                 result = await self.run(task)
-            if result.status == "paused":
+            is_at_callers_cap = result.status == "max_credits" and self.max_credits is None
+            if result.status == "paused" or is_at_callers_cap:  # the caller stops too, and goes on with this agent
                 raise CallPaused(History.of(result.history))
             if not result.succeeded:
                 raise ToolError(str(result.error), code="denied" if result.status == "routing_denied" else None)

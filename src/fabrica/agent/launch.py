@@ -86,7 +86,7 @@ class Launch:
         if any(names_local_file(item) for item in self._history):
             message = "An image or file in `history` must be a URL. Give a path or bytes in `messages`."
             raise InputError(message, code="invalid_image")
-        self._agent.load_models()
+        self._agent.models.load()
         context = self._agent.new_context(self._deps)
         context.inbox = self._inbox
         context.resources = resources

@@ -64,7 +64,7 @@ class Participants:
         )
 
     def _load_models(self, agent: Blueprint) -> dict[NextState, Model]:
-        models = {state: self._context.guarded(model) for state, model in agent.load_models().items()}
+        models = {state: self._context.guarded(model) for state, model in agent.models.load().items()}
         for model in models.values():
             if agent.web_search and not model.can_search:
                 raise ConfigurationError(

@@ -12,6 +12,7 @@ from fabrica.app.updates import Notice, Table, Updates
 from fabrica.app.wording import counted, credits_text
 from fabrica.coding.context import CodingContext
 from fabrica.core import threads
+from fabrica.core.inbox import topic_of
 from fabrica.core.messages import Item, Message, TextMessage, ToolCallRequest, ToolCallResult
 from fabrica.core.ports import Toolset
 from fabrica.core.records import to_json
@@ -24,7 +25,7 @@ _LARGEST = 5
 
 async def show_context(conversation: Conversation, _: str) -> Updates:
     history = await conversation.load()
-    parts = await threads.in_thread(_instruction_parts, conversation)
+    parts = await threads.in_thread(_instruction_parts, conversation, history)
     parts.update(await _tool_parts(conversation))
     for item in history:
         parts[_label(item)] += estimated_tokens([item])
@@ -43,11 +44,13 @@ async def show_context(conversation: Conversation, _: str) -> Updates:
         yield Notice(f"\nThe input of a step now costs about {cached} if it is cached, and {fresh} if not.", "answer")
 
 
-def _instruction_parts(conversation: Conversation) -> Counter[str]:
+def _instruction_parts(conversation: Conversation, history: Sequence[Item]) -> Counter[str]:
     agent = conversation.agent
     sections = {"Instructions": str(agent.instructions)}
     if isinstance(agent.instructions, CodingContext):
         sections = dict(agent.instructions.loaded.sections)
+        if not history:  # it will go with the first message
+            sections["AGENTS.md"] = agent.instructions.loaded.agents_md
     return Counter({label: _tokens(text) for label, text in sections.items()})
 
 
@@ -70,6 +73,8 @@ async def _tool_parts(conversation: Conversation) -> dict[str, int]:
 def _label(item: Item) -> str:
     if isinstance(item, ToolCallResult):
         return "Loaded skills" if item.tool_name == "load_skill" else "Tool results"
+    if topic_of(item) == "AGENTS.md":
+        return "AGENTS.md"
     return "Messages and attachments" if isinstance(item, Message) else "The model's answers and calls"
 
 

@@ -31,6 +31,7 @@ class Loaded:
     skill_tools: Sequence[RegisteredTool]
     branch: str
     sections: Mapping[str, str]  # the parts of `instructions`, by what a user would call them
+    agents_md: str
 
 
 class CodingContext:
@@ -44,6 +45,7 @@ class CodingContext:
 
     def __call__(self, context: RunContext[Any] | None = None) -> str:
         if context:  # what changes between the runs of a session is said in a note, to keep the prefix
+            context.inbox.note("AGENTS.md", self.loaded.agents_md)
             context.inbox.note("today", f"Date: {time.strftime('%Y-%m-%d')}\nGit branch: {self.loaded.branch}")
         return self.loaded.instructions
 
@@ -56,7 +58,6 @@ class CodingContext:
         sections = {
             "Instructions": built_in.strip(),
             "Your instructions": self._instructions.strip(),
-            **{file.path: file.quoted() for file in files},
             "Skills": skills_text,
             "Environment": self._environment(),
         }
@@ -64,7 +65,8 @@ class CodingContext:
             _log.info("Instructions: %s", ", ".join(file.path for file in files))
         if skills:
             _log.info("Skills: %s", some_of(skills))
-        return Loaded("\n\n".join(filter(None, sections.values())), skill_tools, self._branch(), sections)
+        instructions = "\n\n".join(filter(None, sections.values()))
+        return Loaded(instructions, skill_tools, self._branch(), sections, "\n\n".join(file.quoted() for file in files))
 
     def _agents_files(self) -> list[agents_md.AgentsFile]:
         project = project_folders(self._root)[-1]

@@ -33,7 +33,7 @@ class Inbox:
         """Tell the model a standing fact, such as the date, unless that is the last thing it was told on this topic.
 
         A note is a new message, so the prompt cache holds, which it does not after a change of instructions. The
-        latest note on each topic outlasts a compaction.
+        latest note on each topic outlasts a compaction. Empty text withdraws what was said on the topic.
         """
         with self._lock:
             self._notes[topic] = note_on(topic, text)
@@ -67,7 +67,7 @@ class Inbox:
 
 
 def note_on(topic: str, text: str) -> TextMessage:
-    return TextMessage(f"[{topic}]\n{text}", "developer")
+    return TextMessage(f"[{topic}]\n{text or 'What was said on this no longer holds.'}", "developer")
 
 
 def topic_of(item: object) -> str | None:

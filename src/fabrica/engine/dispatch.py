@@ -140,6 +140,8 @@ class Dispatcher:
                 waiting.append(call)
         await self._transcript.pause(waiting, {call_id: child for call_id, child in self._paused.items() if child})
         names = ", ".join(call.tool_name for call in self._transcript.pending_calls())
+        if not names:  # a child agent has stopped at the cap on credits
+            self._context.check_budget(0)
         raise FabricaError(f"The run is paused until a person approves or denies: {names}.", code="paused")
 
     async def _will_pause(self, call: ToolCallRequest) -> bool:

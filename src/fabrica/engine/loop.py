@@ -10,15 +10,7 @@ from fabrica.core.callbacks import Callback
 from fabrica.core.context import RunContext
 from fabrica.core.errors import FabricaError, ModelError
 from fabrica.core.events import Event, ResponseEvent, RetryEvent, SteeringEvent, TaskFailedEvent
-from fabrica.core.messages import (
-    AssistantMessage,
-    Citation,
-    Item,
-    Message,
-    TextMessage,
-    ToolCallRequest,
-    unanswered_calls,
-)
+from fabrica.core.messages import AssistantMessage, Citation, Item, Message, ToolCallRequest, unanswered_calls
 from fabrica.core.ports import ModelResponse
 from fabrica.core.results import RunResult
 from fabrica.engine.check import problem_with
@@ -120,7 +112,8 @@ class Run:
 
     async def _send_prompt(self) -> None:
         if self._unsent_prompt:
-            await self._transcript.add([*self._transcript.closing_results(), *self._new_notes(), *self._unsent_prompt])
+            notes = self._transcript.unsaid(self._context.inbox.notes)
+            await self._transcript.add([*self._transcript.closing_results(), *notes, *self._unsent_prompt])
             await self._transcript.settle()
             self._unsent_prompt = ()
 
@@ -136,11 +129,8 @@ class Run:
         self._requests += 1
         self._outbox.step = self._requests
         turn = self._agent.strategy.next_turn()
-        await self._transcript.add([*self._new_notes(), *turn.notes])
+        await self._transcript.add(turn.notes)
         return turn
-
-    def _new_notes(self) -> list[TextMessage]:
-        return [note for note in self._context.inbox.notes if self._transcript.is_news(note)]
 
     async def _deliver_messages(self) -> Events:
         """One by one, so that wherever the run is stopped, each is either in the inbox or in the transcript."""
@@ -227,7 +217,7 @@ class Run:
             status,
             steps=self._requests,
             usage_by_model=self._context.usage_by_model,
-            history=self._transcript.history(paused=paused),
+            history=self._transcript.history(paused=paused or bool(self._transcript.bookmark.children)),
             agent=self._agent.name,
             pending=self._transcript.pending_calls() if paused else (),
             citations=tuple(self._citations.values()),

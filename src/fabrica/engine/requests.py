@@ -36,6 +36,7 @@ class Requester:
         recovery = self.recovery(agent, turn)
         await recovery.make_room(agent.compact_at)
         for attempt in count(1):
+            await self._transcript.add(self._transcript.unsaid(self._context.inbox.notes))  # also after a compaction
             relay = _Relay(turn, self._outbox)
             try:
                 async with aclosing(turn.model.stream(self._request(agent, turn))) as stream:

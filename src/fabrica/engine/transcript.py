@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fabrica.core.errors import InputError
 from fabrica.core.history import Bookmark, History, open_calls, pending_calls
-from fabrica.core.inbox import topic_of
+from fabrica.core.inbox import note_on, topic_of
 from fabrica.core.messages import Item, OutputItem, TextMessage, ToolCallRequest, ToolCallResult, unanswered_calls
 from fabrica.core.ports import Journal
 from fabrica.core.usage import Usage
@@ -35,8 +35,9 @@ class Transcript:
         self.tokens += estimated_tokens(items)
         self._notes.update(_notes_in(items))
 
-    def is_news(self, note: TextMessage) -> bool:
-        return self._notes.get(topic_of(note)) != note
+    def unsaid(self, notes: Sequence[TextMessage]) -> list[TextMessage]:
+        """The notes that differ from the last word on their topic."""
+        return [note for topic, note in _notes_in(notes).items() if note != self._notes.get(topic, note_on(topic, ""))]
 
     async def begin(self, call: ToolCallRequest) -> None:
         if self._journal:
@@ -149,9 +150,9 @@ class Transcript:
         return {*called, *self.bookmark.pending, *self.bookmark.settled, self.bookmark.handed_over_by}
 
 
-def _notes_in(items: Sequence[Item]) -> dict[str | None, Item]:
+def _notes_in(items: Sequence[Item]) -> dict[str, TextMessage]:
     """The latest note on each topic."""
-    return {topic: item for item in items if (topic := topic_of(item))}
+    return {topic: item for item in items if isinstance(item, TextMessage) and (topic := topic_of(item))}
 
 
 def _settled(bookmark: Bookmark, items: Sequence[Item]) -> Bookmark:

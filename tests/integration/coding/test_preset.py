@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -36,11 +38,12 @@ def test_its_context_is_read_at_the_first_run_and_then_stays_the_same(home):
     agent.run_sync("Again")
 
     (text,) = {request.instructions for request in model.requests}
-    parts = ["coding agent", "Be brief.", "From the user.", "From the root.", "From the folder.", "Ships it."]
-    places = [text.index(part) for part in (*parts, str(Path("sub").absolute()))]
+    rules, today = (item.text for item in model.requests[-1].items if getattr(item, "role", "") == "developer")
+    text += rules
+    parts = ["coding agent", "Be brief.", "Ships it.", str(Path("sub").absolute())]
+    places = [text.index(part) for part in (*parts, "From the user.", "From the root.", "From the folder.")]
     assert places == sorted(places)
-    notes = [item.text for item in model.requests[-1].items if getattr(item, "role", "") == "developer"]
-    assert notes == [f"[today]\nDate: {time.strftime('%Y-%m-%d')}\nGit branch: topic"]
+    assert today == f"[today]\nDate: {time.strftime('%Y-%m-%d')}\nGit branch: topic"
     assert "From below." not in text and "The long body." not in text and text.count("</agents_md>") == 3
 
 
@@ -56,6 +59,28 @@ def test_the_first_request_is_under_9_kb_and_each_extends_the_last(backend, cli)
     ]
     for earlier, later in ((first, second), (second, third)):
         assert later | {"input": later["input"][: len(earlier["input"])]} == earlier
+
+
+def test_a_change_of_agents_md_is_said_in_a_new_message(backend, cli):
+    backend.script(then="Done.")
+    for rules in ("Use tabs.", "Use tabs.", "Use spaces.", ""):
+        write("AGENTS.md", rules)
+        cli("code", "--session", "s", "Go on")
+    for earlier, later in pairwise(request.json["input"] for request in backend.requests):
+        assert later[: len(earlier)] == earlier
+    said = re.findall("Use tabs|Use spaces|no longer holds", backend.requests[-1].body.decode())
+    assert said == ["Use tabs", "Use spaces", "no longer holds"]
+
+
+def test_agents_md_is_in_every_step_also_if_a_compaction_has_no_room_for_it():
+    write("AGENTS.md", "Use tabs. " * 2000)
+    write("big.txt", "a line of text\n" * 1500)
+    steps = iter([Reply.call("read_file", path="big.txt")] * 4 + ["Done."])
+    model = ScriptedModel(then=lambda ask: "A summary." if ask.tool_choice == "none" else next(steps))
+    model.context_window = 14_000
+    assert coding_agent(model=model).run_sync("Read").succeeded
+    asked = [str(request.items) for request in model.requests if request.tool_choice != "none"]
+    assert "A summary." in asked[-1] and all("Use tabs." in items for items in asked)
 
 
 def test_a_repositorys_text_grants_nothing_and_the_denial_is_reported(backend, cli):

@@ -93,3 +93,17 @@ async def test_an_approver_may_consult_an_agent_with_tools():
 
     deleted = []
     assert (await family(deleted, approve=approve).run("go")).succeeded and deleted == ["a", "b"]
+
+
+async def test_a_yes_to_a_childs_own_pause_does_not_get_past_its_parents_no():
+    deleted = []
+
+    def delete() -> None:
+        deleted.append(1)
+
+    child = Agent(model=ScriptedModel(Reply.call("delete"), last_result), tools=[delete], approve=pause_at_delete)
+    model = ScriptedModel(Reply.call("agent", task="Tidy."), last_result)
+    agent = Agent(model=model, tools=[child.as_tool()], approve=lambda call: call.tool_name == "agent" or "Never.")
+    paused = await agent.run("go")
+    result = await agent.run(history=paused.history, approvals={paused.pending[0].call_id: True})
+    assert not deleted and "Never." in result.output

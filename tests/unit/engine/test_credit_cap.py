@@ -1,3 +1,5 @@
+import pytest
+
 from fabrica import Agent, Usage
 from fabrica.core.usage import Rate
 from fabrica.testing import Reply, ScriptedModel
@@ -40,3 +42,16 @@ async def test_a_cap_is_refused_for_a_model_with_no_rate_also_in_a_child():
     model = ScriptedModel(calling("agent", task="Work."), "ok", rate=RATE)
     result = await Agent(model=model, tools=[Agent(model=unrated).as_tool()], max_credits=9).run("go")
     assert "has no rate" in result.tool_results[0].result_text and not unrated.requests
+
+
+@pytest.mark.parametrize("session", [None, "s"])
+async def test_a_child_that_its_parents_cap_stopped_goes_on_where_it_was(session):
+    def work() -> None: ...
+
+    steps = ScriptedModel(*[calling("work")] * 3, "The child's answer.", rate=RATE)
+    model = ScriptedModel(calling("agent", task="Work."), lambda request: request.items[-1].result_text, rate=RATE)
+    agent = Agent(model=model, tools=[Agent(model=steps, tools=[work]).as_tool()], max_credits=3, session=session)
+    stopped = await agent.run("go")
+    assert (stopped.status, stopped.pending) == ("max_credits", ())
+    result = await agent.run(history=() if session else stopped.history)
+    assert result.output == "The child's answer." and len(steps.requests[-1].items) == 7

@@ -86,3 +86,12 @@ async def test_an_assigned_argument_takes_effect_and_one_given_to_a_run_does_not
         agent.max_steps = 0
     with pytest.raises(AttributeError):
         agent.tools.append(ping)
+
+
+async def test_a_session_for_one_run_does_not_load_the_model_again(monkeypatch):
+    loaded = []
+    monkeypatch.setattr("fabrica.agent.arguments.load_model", lambda *_: loaded.append(1) or ScriptedModel(then="hi"))
+    agent = Agent()
+    for session in ("ada", "bob"):
+        assert (await agent.run("hi", session=session)).succeeded
+    assert loaded == [1]
