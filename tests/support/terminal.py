@@ -1,6 +1,7 @@
 """A real terminal to drive: tmux, on a socket of its own."""
 
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -15,7 +16,7 @@ def last_lines(shown, count=3):
 
 def is_idle(shown):
     lines = last_lines(shown)
-    return lines[-2:-1] == ["›"] and "·" in lines[-1] and "Esc stops" not in "".join(lines)
+    return lines[-2:-1] == ["›"] and "·" in lines[-1] and not re.search("Esc stops|↳", "".join(lines))
 
 
 class Terminal:

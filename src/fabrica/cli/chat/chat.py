@@ -59,6 +59,7 @@ class Chat:
             self._beside(self._learn_quota())
             while (line := await self._next_line()).rstrip() not in _EXITS:
                 await self._work_on(line)
+            show_users_line(line)
         report_usage(conversation.usage.by_model)
         show_notices(way_back(conversation))
 
@@ -107,6 +108,7 @@ class Chat:
         conversation = self._conversation
         show_users_line(line)
         work = asyncio.create_task(self._handle(line))
+        await asyncio.sleep(0)  # a task that is stopped before it starts could not give its message back
         self._work = work
         self.prompt.is_busy = True
         try:
