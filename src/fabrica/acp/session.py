@@ -20,7 +20,6 @@ from fabrica.core.approval import ApprovalRequest, Decision
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.events import TaskFailedEvent, UsageEvent
 from fabrica.models.catalog import ModelInfo
-from fabrica.system import ledger
 from fabrica.system.settings import EFFORTS, Settings
 from fabrica.tools.mcp import McpServer
 
@@ -112,7 +111,6 @@ class EditorSession:
     async def _take_turn(self, blocks: Sequence[Any]) -> schema.StopReason:
         conversation = self._conversation
         os.chdir(conversation.spec.workspace)  # `fabrica code --continue` finds a session by its folder
-        ledger.origins[-1].folder = conversation.spec.workspace
         options = self.options()
         prompt = read_prompt(blocks, conversation.mentions)
         for problem in prompt.problems:

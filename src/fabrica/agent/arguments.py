@@ -67,6 +67,7 @@ class AgentOptions(TypedDict, total=False):
     routing_policy: RoutingRules | str | os.PathLike[str] | None
     trace: bool | Literal["content"]
     compact_at: int | None
+    project: str | None
 
 
 class Models:
@@ -157,7 +158,15 @@ class Blueprint:
             limits.append(ChildLimits(policy))
         session = self.options.get("session")
         name = session if isinstance(session, str | None) else session.name
-        return RunContext(deps, parent=parent, budget=self.budget, guard=self._guard, child_limits=limits, session=name)
+        return RunContext(
+            deps,
+            parent=parent,
+            budget=self.budget,
+            guard=self._guard,
+            child_limits=limits,
+            session=name,
+            project=self.options.get("project"),
+        )
 
     def describe(self) -> dict[str, object]:
         """What shapes an answer, as JSON data, with None for a default. No toolset is opened."""

@@ -93,6 +93,7 @@ class Agent(Generic[OutputT, DepsT]):
         session: A name or a `Session`, which keeps the conversation across processes and crashes.
         routing_policy: A `RoutingPolicy` or its file. It limits the agents that this one delegates or hands over to.
         trace: True for OpenTelemetry spans, or "content" for spans that also hold prompts and answers.
+        project: The folder that `fabrica usage --by project` files its requests under. The default is the current one.
     """
 
     tools: Sequence[Tool]

@@ -83,9 +83,12 @@ class BatchJob:
 
     def judge(self, criterion: str, name: str) -> Candidate:
         """An agent with no tools that grades answers, and leaves as much quota as this one."""
-        quota = {"quota_reserve": self.spec.quota_reserve, "wait_for_quota": self.spec.wait_for_quota}
-        spec = AgentSpec.from_dict(
-            {"instructions": judge_instructions(criterion), "output_schema": JUDGE_SCHEMA, **quota}
+        spec = AgentSpec(
+            judge_instructions(criterion),
+            JUDGE_SCHEMA,
+            workspace=self.spec.workspace,
+            quota_reserve=self.spec.quota_reserve,
+            wait_for_quota=self.spec.wait_for_quota,
         )
         return BatchJob(spec, self.settings).candidate(name)
 
@@ -228,7 +231,7 @@ class BatchJob:
         async def answer(inputs: Prompt) -> RunResult[str]:
             if not isinstance(inputs, str):
                 raise InputError("A fabric agent takes no attachments.")
-            with RunContext(parent=RunContext.current(), guard=quota.guard).as_parent():
+            with RunContext(parent=RunContext.current(), guard=quota.guard, project=spec.workspace).as_parent():
                 return await agent.run(json.loads(inputs))
 
         return answer

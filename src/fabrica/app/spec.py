@@ -53,7 +53,7 @@ class AgentSpec:
 
     def agent_options(self) -> dict[str, Any]:
         """The fields that `Agent` takes as they are."""
-        return {name: getattr(self, name) for name in AGENT_KEYS}
+        return {name: getattr(self, name) for name in AGENT_KEYS} | {"project": self.workspace}
 
     def to_dict(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in _STORED_KEYS}

@@ -14,7 +14,6 @@ from fabrica.app.spec import CODING_SETS, AgentSpec
 from fabrica.cli.options import Command, given_flags, quota_options, skill_root_option, stack
 from fabrica.cli.schemas import read_schema
 from fabrica.core.errors import ConfigurationError, InputError
-from fabrica.system import ledger
 from fabrica.system.files import read_text
 from fabrica.system.settings import Settings
 
@@ -194,7 +193,6 @@ def _take_spec(values: dict[str, Any]) -> AgentSpec:
         flags[key] = tuple(map(os.path.abspath, flags[key]))
     for key in ("workspace", "mcp_config"):
         flags[key] = flags[key] and os.path.abspath(flags[key])
-    ledger.origins[-1].folder = flags["workspace"]
     flags["output_schema"] = read_schema(flags["output_schema"]) if flags["output_schema"] else None
     if values.pop("trace_content"):
         flags["trace"] = "content"

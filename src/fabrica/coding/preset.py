@@ -74,5 +74,6 @@ def coding_agent(
     if ask_user:
         tools.append(question_tool(ask_user))
     options["tools"] = [*tools, SkillTools(context)]
+    options.setdefault("project", str(folder))
     options.setdefault("compact_at", (settings or Settings).compact_at)
     return Agent(context, output_type=output_type, **options)

@@ -44,6 +44,7 @@ class RunContext(Generic[DepsT_co]):
         approver: Has a say in each call of this run, and of the agents below it.
         inbox: The messages that wait for the run's next step.
         session: The name of the saved session that this run is kept in.
+        project: The folder that the ledger files its requests under, or else the parent's.
     """
 
     deps: DepsT_co = cast(Any, None)  # noqa: RUF009
@@ -57,6 +58,7 @@ class RunContext(Generic[DepsT_co]):
     approver: Approver | None = field(default=None, kw_only=True)
     inbox: Inbox = field(default_factory=Inbox, kw_only=True)
     session: str | None = field(default=None, kw_only=True)
+    project: str | None = field(default=None, kw_only=True)
     on_child_event: Callable[[str, Event], None] | None = field(default=None, init=False)  # the agent, its event
     paused_child: History | None = field(default=None, init=False)  # the agent that this call is to resume
     resources: AsyncExitStack | None = field(default=None, init=False)  # closed when the run ends
@@ -66,6 +68,8 @@ class RunContext(Generic[DepsT_co]):
     def __post_init__(self) -> None:
         if self.deps is None and self.parent:
             self.deps = self.parent.deps
+        if self.project is None and self.parent:
+            self.project = self.parent.project
 
     def report_progress(self, text: str) -> None:
         """Add a `progress` event to the run's stream, and to its parents'. The model does not see it. Thread-safe."""

@@ -47,6 +47,7 @@ class ModelRequest:
     settings: ModelSettings = field(default_factory=lambda: ModelSettings())
     session: str | None = None  # the name of the saved session that it serves, for the ledger
     in_batch: bool = False  # one of many runs, which share connections and keep none of their own
+    project: str | None = None  # the folder that it serves, for the ledger
 
 
 @dataclass(slots=True)

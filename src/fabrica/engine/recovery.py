@@ -118,7 +118,7 @@ class Recovery:
         """Of the whole record if it fits, else of its halves. Past that it loses its middle, which bounds the cost."""
         request = ModelRequest(SUMMARY_INSTRUCTIONS, [TextMessage(record)], effort=self._request.effort)
         try:
-            return await self._ask(replace(request, session=self._request.session))
+            return await self._ask(replace(request, session=self._request.session, project=self._request.project))
         except ModelError as error:
             if error.code != _TOO_LONG or len(record) < _MIN_RECORD_CHARS:
                 raise

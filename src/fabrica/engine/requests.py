@@ -81,6 +81,7 @@ class Requester:
             agent.web_search,
             agent.settings,
             self._context.nearest_session(),
+            project=self._context.project,
         )
 
     async def _keep_incomplete(self, error: FabricaError) -> None:

@@ -149,7 +149,7 @@ class RemoteModel(Model):
     def _billed(self, response: ModelResponse, request: ModelRequest) -> ModelResponse:
         response = self.priced(response)
         if self._ledger:
-            ledger.record(self._ledger, response.model, response.usage, request.session)
+            ledger.record(self._ledger, response.model, response.usage, request.session, request.project)
         return response
 
     async def _delay_after(

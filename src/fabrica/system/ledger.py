@@ -27,16 +27,7 @@ COLUMNS = {"day": 1, "command": 2, "project": 3, "session": 4, "model": 5}  # th
 _DAY_CHARS = len("2026-12-31")
 _CHUNK_BYTES = 2**15
 
-
-@dataclass
-class Origin:
-    """What a process's requests are recorded under."""
-
-    command: str = "python"
-    folder: str | None = None  # by default the current one
-
-
-origins = [Origin()]  # the last one counts
+_commands = ["python"]  # the last one is running
 test_servers: set[str] = set()  # the base URLs of the scripted backends that are serving in this process
 
 
@@ -47,22 +38,21 @@ def ledger_file() -> Path:
 @contextmanager
 def running(command: str) -> Iterator[None]:
     """Record the requests that any thread makes in this block under the name of a command."""
-    origins.append(Origin(command))
+    _commands.append(command)
     try:
         yield
     finally:
-        origins.pop()
+        _commands.pop()
 
 
-def record(path: Path, model: str, usage: Usage, session: str | None = None) -> None:
+def record(path: Path, model: str, usage: Usage, session: str | None = None, folder: str | None = None) -> None:
     """Add one request. A failure is only a warning, since the answer matters more than its record."""
     time = datetime.now().astimezone().isoformat(timespec="seconds")
-    origin = origins[-1]
     project = None
     with suppress(OSError):  # the working folder has been deleted
-        project = _project_of(origin.folder or os.getcwd())
+        project = _project_of(os.path.abspath(folder or "."))
     tokens = [usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.reasoning_tokens]
-    entry = [VERSION, time, origin.command, project, _text(session), _text(model), *tokens, usage.credits]
+    entry = [VERSION, time, _commands[-1], project, _text(session), _text(model), *tokens, usage.credits]
     try:
         _append(path, json.dumps(entry, separators=(",", ":")).encode() + b"\n")
     except OSError as error:

@@ -1,5 +1,6 @@
 """The ledger, and `fabrica usage --by`."""
 
+import asyncio
 import json
 import os
 import random
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from fabrica import Agent, Rate, Usage
+from fabrica.coding import coding_agent
 from fabrica.integrations.bridge import Bridge
 from fabrica.integrations.prompt import Prompt
 from fabrica.models import CodexModel, ResponsesModel
@@ -53,6 +55,20 @@ def test_the_project_is_the_workspace(backend, cli, tmp_path):
     cli("run", "--tools", "read", "--workspace", tmp_path, "Hi")
     Agent().run_sync("Hi")
     assert [entry[2:4] for entry in entries()] == [["run", str(tmp_path)], ["python", os.getcwd()]]
+
+
+async def test_agents_in_one_process_each_have_their_own_project(backend, tmp_path):
+    def answer(request):
+        is_first_step = request.json.get("tools") and not request.tool_outputs
+        return Reply.call("helper", task="Help") if is_first_step else Reply("Done")
+
+    backend.script(then=answer)
+    folders = [tmp_path / "shop", tmp_path / "blog"]
+    for folder in folders:
+        folder.mkdir()
+    agents = [coding_agent(folder, tools=[Agent().as_tool("helper", "Helps.")]) for folder in folders]
+    await asyncio.gather(*(agent.run("Hi") for agent in agents))
+    assert sorted(entry[3] for entry in entries()) == sorted(map(str, folders * 3))
 
 
 def test_children_teams_adapters_and_cut_off_answers_are_recorded(backend, cli):

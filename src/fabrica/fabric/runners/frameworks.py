@@ -49,9 +49,12 @@ class WatchedModel(ModelWrapper):
         turn = self._turn
         if not request.instructions.startswith(turn.run.knowledge):  # CrewAI writes its own opening
             request = replace(request, instructions=f"{turn.run.knowledge}\n\n{request.instructions}")
-        session = turn.context.nearest_session()
         return replace(
-            request, conversation_id=turn.context.conversation_id, web_search=turn.web_search, session=session
+            request,
+            conversation_id=turn.context.conversation_id,
+            web_search=turn.web_search,
+            session=turn.context.nearest_session(),
+            project=turn.context.project,
         )
 
     async def _usable_response(self, request: ModelRequest) -> ModelResponse:
