@@ -25,8 +25,8 @@ def command(
 ) -> None:
     """Work on the project in this folder with an agent that reads, edits and runs commands.
 
-    It asks before each change, and any turn can be undone. With no terminal, or with --json or --events,
-    it does one turn and exits.
+    It asks before each change, and /undo takes back what a turn did to your files. With no terminal, or with --json
+    or --events, it does one turn and exits.
 
     \b
       fabrica code

@@ -1,5 +1,7 @@
 """What every command has in common: the reporting flags, grouped help, and how a usage error reads."""
 
+import inspect
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,12 +17,26 @@ REPORTING_FLAGS = {
 }
 # A flag means the same in every command, so one table says where it belongs. The rest come first, as "Options".
 _HELP_SECTIONS = {
+    "Conversation": "--mode --session --continue --resume",
+    "The table": "--attach --sheet --encoding --skip-empty",
+    "Trial rows": "--sample --limit --seed",
+    "Scoring": "--expect --judge --judge-model --tolerance --min-accuracy",
+    "Approval": (
+        "--approve-script-type --approve-suffix --approve-byte-size --approve-content-digest --approve-tree-digest"
+    ),
     "Model": "--provider --model --reasoning-effort --verbosity --base-url",
     "Instructions and skills": (
         "--instructions --instructions-file --output-schema --skill --resource --skill-root --load-skills-on-demand"
     ),
-    "Tools": "--tools --allow-tool --approve --workspace --add-dir --allow-network --mcp-config --mcp-tool --share-mcp",
-    "Budgets": "--max-steps --max-tokens --max-calls --timeout --quota-reserve --wait-for-quota",
+    "Tools": "--tools --allow-tool --approve --workspace --add-dir --mcp-config --mcp-tool --share-mcp",
+    "Sandbox": "--allow-network --allow-read --allow-write --allow-env --require-sandbox --no-sandbox",
+    "Budgets": (
+        "--max-credits --max-steps --max-tokens --max-calls --max-files --max-output --timeout --git-timeout "
+        "--quota-reserve --wait-for-quota"
+    ),
+    "Temporal": (
+        "--temporal --namespace --task-queue --tls --tls-ca --tls-cert --tls-key --tls-server-name --detach --cancel"
+    ),
     "Reporting": f"--trace --trace-content {' '.join(REPORTING_FLAGS)}",
 }
 _MAX_UNGROUPED_FLAGS = 12
@@ -40,17 +56,37 @@ class Group(click.Group):
 
 
 class Command(click.Command):
-    """Groups a long list of flags by subject."""
+    """Groups a long list of flags by subject, and ends it with the examples, so that they stay on the screen."""
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if not self._is_long(ctx):
+            super().format_help(ctx, formatter)
+            return
+        description, _, examples = inspect.cleandoc(self.help or "").partition("\n\n\b\n")
+        self.format_usage(ctx, formatter)
+        formatter.write_paragraph()
+        with formatter.indentation():
+            formatter.write_text(description)
+        self.format_options(ctx, formatter)
+        with formatter.section("Examples"):
+            formatter.write_text(f"\b\n{textwrap.dedent(examples)}")  # after a backspace, Click does not wrap
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = [(option, record) for option in self.get_params(ctx) if (record := _help_record(option, ctx))]
+        if not self._is_long(ctx):
+            super().format_options(ctx, formatter)
+            return
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Options", *_HELP_SECTIONS)}
-        for option, record in records:
-            sections[_section_of(option) if len(records) > _MAX_UNGROUPED_FLAGS else "Options"].append(record)
+        for option in self.get_params(ctx):
+            if record := _help_record(option, ctx):
+                sections[_section_of(option)].append(record)
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+
+    def _is_long(self, ctx: click.Context) -> bool:
+        shown = [option for option in self.get_params(ctx) if _help_record(option, ctx)]
+        return len(shown) > _MAX_UNGROUPED_FLAGS
 
 
 def conventional(command: click.Command) -> click.Command:

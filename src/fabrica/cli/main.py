@@ -19,7 +19,7 @@ COMMANDS = {
         "chat": ("chat.command", "Hold a conversation in the terminal."),
         "code": ("code", "Work on the project in this folder with a coding agent."),
         "acp": ("acp", "Serve the coding agent to an editor."),
-        "sessions": ("sessions", "List, show, export, delete and resume saved sessions."),
+        "sessions": ("sessions", "List, resume, fork and undo saved sessions."),
         "batch": ("batch.command", "Run one agent over every row of a file."),
         "eval": ("batch.evaluate", "Find the cheapest model that is good enough for a batch."),
         "worker": ("batch.worker", "Serve batches from a Temporal server."),
@@ -43,7 +43,7 @@ COMMANDS = {
     "Account": {
         "login": ("login", "Continue with ChatGPT: sign in to use your plan."),
         "logout": ("logout", "Sign out of ChatGPT."),
-        "usage": ("usage", "Show how much of the subscription is used."),
+        "usage": ("usage", "Show the quota that is left, and where it went."),
         "models": ("models", "List the models that you can use."),
         "doctor": ("doctor", "Check the login, the tools and the settings."),
         "completion": ("completion", "Print a shell completion script."),
@@ -83,6 +83,7 @@ class _Commands(Group):
     cls=_Commands,
     params=[reporting_flag(flag) for flag in REPORTING_FLAGS],
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="To begin, run `fabrica login`, and then `fabrica code` in a project. Each command has its own --help.",
 )
 @click.version_option(__version__, message="fabrica %(version)s")
 @click.pass_context

@@ -55,6 +55,16 @@ def test_a_long_list_of_flags_is_grouped(cli):
     assert "--max-steps" in text.partition("\nBudgets:")[2] and "--file" in text.partition("\nModel:")[0]
 
 
+def test_a_long_help_ends_with_its_examples(cli):
+    texts = {path: cli(*path.split(), "--help").stdout for path, _ in every_command(root)}
+    grouped = {path: text for path, text in texts.items() if "\nBudgets:\n" in text}
+    assert {"run", "batch", "eval", "commit", "sessions resume"} <= set(grouped)
+    for path, text in grouped.items():
+        before, _, examples = text.partition("\n\nExamples:\n")
+        assert examples.startswith(f"  fabrica {path}") and "\n\n" not in examples
+        assert examples.splitlines()[-1] not in before
+
+
 def test_every_command_has_an_example():
     lacking = [path for path, command in every_command(root) if f"fabrica {path}" not in (command.help or "")]
     assert [path for path in lacking if not isinstance(dict(every_command(root))[path], click.Group)] == []

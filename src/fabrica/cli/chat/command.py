@@ -24,7 +24,7 @@ resume_option = click.option(
 @model_options
 @conversation_options
 def command(words: tuple[str, ...], picks: bool, session: str | None, settings: Settings, spec: AgentSpec) -> None:
-    """Hold a conversation in the terminal. It is kept as a session. Budgets apply to each turn.
+    """Hold a conversation in the terminal. It is kept as a session. Budgets other than credits apply to each turn.
 
     \b
       fabrica chat
