@@ -114,6 +114,13 @@ def test_a_half_done_batch_on_the_default_model_runs_only_the_rest(release, back
     assert [line["output"]["mood"] for line in lines_of("moods.jsonl")] == ["mixed", "最高", "new", "new", "new"]
 
 
+def test_rows_that_an_upgrade_may_read_differently_are_announced_before_they_are_paid_for(release, backend, caplog):
+    restore_batch(release, "counts.jsonl")
+    backend.script(then=lambda request: str("reads it differently" in caplog.text))
+    run_batch_sync(Agent("Count."), ["other"], "counts.jsonl")
+    assert [line["output"] for line in lines_of("counts.jsonl")] == ["True"]
+
+
 def test_a_half_done_batch_still_notices_another_agent(release, backend, cli):
     restore_batch(release, "moods.jsonl")
     result = cli(*release.stored("batch/command.json"), "--reasoning-effort", "high", "--json")

@@ -114,9 +114,11 @@ class BatchJob:
         identity["provider"] = self.settings.provider
         if self.fabric_agents:
             identity["fabric_agent"] = {key: self._manifest().get(key) for key in ("name", "agents", "tasks")}
+        spec = self.spec
+        setup = [self.settings.shown_base_url, spec.mcp_config, spec.mcp_tools, spec.tools and spec.workspace]
         if self.fabric_agents or self.settings.model or providers.needs_model_name(self.settings):
-            return Identity(identity)
-        return Identity(identity, default_model=providers.load_model(None, self.settings).name)
+            return Identity(identity, setup=setup)
+        return Identity(identity, default_model=providers.load_model(None, self.settings).name, setup=setup)
 
     def payload(self) -> dict[str, Any]:
         """What a worker is told: all that is not a default. Skills travel as text, so that it needs no copy."""

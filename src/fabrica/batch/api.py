@@ -61,7 +61,7 @@ async def run_batch(
             messages or lists of messages.
         output: The file for the results: `.csv`, `.tsv`, `.xlsx`, `.parquet`, or else JSON Lines. Progress is kept
             beside it, in `OUTPUT.checkpoint`. Without it, read the report's `rows()` or `to_frame()`; progress is
-            then kept in Fabrica's cache, until every row has succeeded or for 30 days.
+            then kept in Fabrica's data folder, until every row has succeeded.
         prompt: A prompt with `{column}` placeholders. Without it, each row needs a `prompt` column.
         concurrency: The most rows that run at once.
         restart: Drop the earlier results, and run every row.

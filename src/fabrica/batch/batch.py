@@ -1,6 +1,7 @@
 """A batch from start to end: check it, have an executor run what is pending, and keep the output current."""
 
 import asyncio
+import logging
 import os
 import time
 from collections import Counter
@@ -9,15 +10,18 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fabrica.batch.checkpoint import SUBMISSION, Checkpoint, checkpoint_path, open_checkpoint
-from fabrica.batch.export import Export, open_unnamed_checkpoint
+from fabrica.batch.export import Export
 from fabrica.batch.identity import Identity
+from fabrica.batch.intake import Changes, Intake
 from fabrica.batch.report import Answers, BatchReport, Outcome
-from fabrica.batch.spending import CREDITS, Spending
+from fabrica.batch.spending import Spending
 from fabrica.batch.tables.output import Output
 from fabrica.batch.tables.rows import Rows
+from fabrica.batch.unnamed import adopt_evaluated, job_path, open_unnamed_checkpoint, was_evaluated
 from fabrica.core.budget import require_positive
 from fabrica.core.errors import InputError
 from fabrica.core.usage import Quota, UsageTally
+from fabrica.core.version import __version__
 
 DEFAULT_CONCURRENCY = 8
 MAX_CONCURRENCY = 1000
@@ -34,6 +38,8 @@ _FALSE_STARTS = {
     "invalid_response": 5,
 }
 _NEVER_THE_ROW = ("network_error", "mcp_failed")
+_RELEASE = "release"  # facts in the checkpoint
+_WAS_RESTARTED = "was_restarted"
 
 OnProgress = Callable[[BatchReport], object]
 
@@ -173,7 +179,7 @@ async def execute(
     if output:
         opening = open_checkpoint(output.path)
     else:
-        opening = open_unnamed_checkpoint([agent and agent.settings, rows.fingerprint()])
+        opening = open_unnamed_checkpoint(job_path("batches", [agent and agent.settings, rows.fingerprint()]))
     with opening as checkpoint:
         if output:
             output.sweep()
@@ -191,7 +197,7 @@ async def execute(
         if report.skipped or report.pending:
             report = replace(report, projection=checkpoint.project_rest(executor.limit))
         elif not output and report.status == "success":
-            checkpoint.discard()
+            checkpoint.is_loaded = False  # so it is removed as it is closed
     if on_progress:
         on_progress(report)
     return report
@@ -241,7 +247,7 @@ async def _begin_cancelling(checkpoint: Checkpoint, rows: Rows, output: Output |
     assert output
     if not checkpoint.is_loaded:  # silence would pass for the end of a batch that runs on
         raise InputError(f"There is no batch to cancel at {output.name}. Give the --output that it began with.")
-    await checkpoint.load(rows, keep_cells=output.is_table, max_shape=output.max_shape)
+    await Intake(checkpoint, rows, keep_cells=output.is_table, max_shape=output.max_shape).load()
 
 
 async def _begin_round(
@@ -258,18 +264,39 @@ async def _begin_round(
         raise InputError("This batch is still on Temporal. End it there with --cancel before you restart it.")
     if on_temporal or not (restart or options.keep_finished):
         agent.require_same(checkpoint)
-    await checkpoint.load(
+    may_adopt = not (on_temporal or restart or checkpoint.fact(_WAS_RESTARTED)) and was_evaluated(rows)
+    changes = await Intake(
+        checkpoint,
         rows,
         keep_cells=output.is_table if output else rows.frame is None,
+        keep_contents=options.reuse_equal or may_adopt,
         max_shape=output.max_shape if output else None,
-        keep_contents=options.reuse_equal,
-    )
-    if not on_temporal:  # else the last round is not over
-        checkpoint.forget(failures_only=not restart)
+    ).load()
     if restart:
-        checkpoint.set_fact(CREDITS, None)
+        checkpoint.restart()
+        checkpoint.set_fact(_WAS_RESTARTED, True)
+    else:
+        _warn_of_changes(changes, is_upgraded=checkpoint.fact(_RELEASE) != __version__)
+    if not on_temporal:  # else the last round is not over
+        checkpoint.forget_failures()
+    if may_adopt:
+        adopt_evaluated(checkpoint, rows, agent.digest)
     if options.sample:
         checkpoint.keep_sample(options.sample, options.seed)
     if options.reuse_equal:
         checkpoint.reuse_equal()
     agent.record(checkpoint)
+    checkpoint.set_fact(_RELEASE, __version__)
+
+
+def _warn_of_changes(changes: Changes, *, is_upgraded: bool) -> None:
+    if not (changes.gone or (changes.same and changes.new)):
+        return
+    message = "The input has changed since the last run."
+    if is_upgraded and changes.gone:
+        message = (
+            "The input has changed since the last run, or this version of Fabrica reads it differently, as it does "
+            "merged cells and unusual column names. Such rows count as edited, and are paid for again."
+        )
+    counts = f"Rows the same: {changes.same:,}; new or edited: {changes.new:,}; gone or edited: {changes.gone:,}."
+    logging.getLogger("fabrica").warning("%s %s", message, counts)

@@ -1,20 +1,15 @@
-"""From a batch's checkpoint to its output, and the checkpoint of a batch that has no output."""
+"""From a batch's checkpoint to its output."""
 
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
 from functools import partial
-from itertools import count
 
-from fabrica.batch.checkpoint import Checkpoint, digest, one_line, open_checkpoint
+from fabrica.batch.checkpoint import Checkpoint
 from fabrica.batch.tables.output import Output
 from fabrica.batch.tables.results import Results
 from fabrica.batch.tables.rows import Rows
 from fabrica.core.errors import FabricaError
-from fabrica.system import paths
 
 _WRITTEN = "output_digests"  # the fact by which an output that the user has edited is known
-_KEEP_SECONDS = 30 * 24 * 3600
 
 
 class Export:
@@ -43,23 +38,3 @@ class Export:
                 code="output_error",
             ) from None
         return results
-
-
-@contextmanager
-def open_unnamed_checkpoint(job: object) -> Iterator[Checkpoint]:
-    """A checkpoint in the cache, so that the same `job` resumes after an interruption although it names no file."""
-    folder = paths.cache_dir() / "batches"
-    with suppress(OSError):  # SQLite will say what is wrong
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        for file in folder.iterdir():
-            if file.stat().st_mtime < time.time() - _KEEP_SECONDS:
-                file.unlink()
-    with ExitStack() as stack:
-        for twin in count():  # equal batches that run at once have one each
-            try:
-                checkpoint = stack.enter_context(open_checkpoint(folder / digest(str(twin), one_line(job))))
-                break
-            except FabricaError as error:
-                if error.code != "batch_busy":
-                    raise
-        yield checkpoint

@@ -23,6 +23,7 @@ class Identity:
     unrecorded: Collection[str] = ()  # those that this kind of caller left out of a checkpoint in the first release
     output_type: object = None  # which the schema among the settings was made from
     default_model: str | None = None  # the one that answers today, if the settings name none
+    setup: object = None  # what else tells one candidate's answers from another's; a batch goes on if it changes
 
     @classmethod
     def of(cls, agent: Agent[Any]) -> Self:
@@ -38,7 +39,8 @@ class Identity:
 
     @property
     def digest(self) -> str:
-        return digest(self.default_model or "", one_line(sorted(self._digests().items())))
+        """What an evaluation keeps this agent's answers under."""
+        return digest(self.default_model or "", one_line([sorted(self._digests().items()), self.setup]))
 
     def record(self, checkpoint: Checkpoint) -> None:
         checkpoint.set_fact(_DIGESTS, self._digests())

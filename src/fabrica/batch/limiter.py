@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from fabrica.batch.outage import Outage
+from fabrica.batch.outage import Attempts, Outage
 from fabrica.core.errors import ModelError, QuotaError
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, ModelWrapper, Retry
 from fabrica.core.usage import Quota
@@ -55,7 +55,7 @@ class Limiter:
             await asyncio.sleep(min(left, 30))
 
     async def stream(self, model: Model, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
-        turn = object()  # its place in the line during an outage
+        turn = Attempts()  # its place in the line during an outage
         for attempt in range(1, _EXTRA_ROUNDS + 2):
             ticket: int | None = await self._enter(first=attempt > 1)
             try:
@@ -100,10 +100,11 @@ class Limiter:
             self.outage.answered()
             self._widen()
 
-    def _observe_retry(self, turn: object, retry: Retry) -> None:
+    def _observe_retry(self, turn: Attempts, retry: Retry) -> None:
         if isinstance(retry.error, QuotaError):
             self._shut(retry.delay, retry.error)
         elif is_outage(retry.error):
+            self.outage.check_row(turn, retry.error)
             self.outage.failed(turn, retry.error, retry.delay)
         self.outage.leave(turn)
 

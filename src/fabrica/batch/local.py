@@ -70,6 +70,7 @@ class LocalExecutor(Limiter):
                 running.add(task := asyncio.create_task(self._run_row(batch, job, row)))
                 task.add_done_callback(ended.put_nowait)
             while running:
+                self.outage.is_last_row = len(running) == 1
                 await collect_one()
         finally:
             await cancel_all(*running)

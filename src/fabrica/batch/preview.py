@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fabrica.batch.batch import RunOptions
 from fabrica.batch.checkpoint import Checkpoint, Pending
+from fabrica.batch.intake import Intake
 from fabrica.batch.tables.rows import Rows
 
 
@@ -20,7 +21,7 @@ class Preview(NamedTuple):
 async def preview(rows: Rows, count: int, options: RunOptions) -> Preview:
     with closing(sqlite3.connect("", isolation_level=None)) as database:  # nameless, and gone when it is closed
         checkpoint = Checkpoint(database, Path())
-        await checkpoint.load(rows)
+        await Intake(checkpoint, rows).load()
         if options.sample:
             checkpoint.keep_sample(options.sample, options.seed)
         total, _, _, skipped = checkpoint.counts()

@@ -1,11 +1,12 @@
 """What the rest of a file will cost, from the rows that have run. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 from statistics import StatisticsError, fmean, linear_regression
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+from fabrica.core.codec import decode_usage
 from fabrica.core.records import Record
 from fabrica.core.usage import Usage
 
@@ -18,6 +19,11 @@ class Measurement(NamedTuple):
     size: int  # of its prompt, in bytes
     usage: Usage
     seconds: float
+
+    @classmethod
+    def of(cls, size: int, fields: Mapping[str, Any]) -> Self:
+        """From a stored result. Earlier releases did not time their rows."""
+        return cls(size, decode_usage(fields["usage"]), fields.get("seconds", 0.0))
 
 
 @dataclass(frozen=True)

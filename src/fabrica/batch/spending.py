@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
-from fabrica.batch.checkpoint import Checkpoint
+from fabrica.batch.checkpoint import CREDITS, Checkpoint
 from fabrica.batch.report import Outcome
 from fabrica.core.usage import Usage
-
-CREDITS = "credits"  # the fact in the checkpoint
 
 
 class Spending:

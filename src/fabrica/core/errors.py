@@ -99,6 +99,7 @@ class ModelError(FabricaError):
 
     code = "llm_error"
     partial: "PartialResponse | None" = None  # what an incomplete response held, and what it cost
+    advice = ""  # the end of the message, if that says what happens next
 
     def __init__(
         self, message: str, *, code: str | None = None, retryable: bool = False, retry_after: float | None = None

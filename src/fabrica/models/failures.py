@@ -114,6 +114,7 @@ def broken_stream(how: str) -> ModelError:
 
 def with_advice(error: ModelError, advice: str) -> ModelError:
     error.args = (f"{error} {advice}",)
+    error.advice = advice
     return error
 
 

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shlex
+import shutil
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from fabrica import Agent, InputError
-from fabrica.batch import evaluate
+from fabrica.batch import evaluate, run_batch
+from fabrica.system import paths
 from fabrica.testing import Fault, Reply, ScriptedModel
 from tests.support import code_blocks, run_examples
 from tests.support.batches import prompt_of, results
@@ -73,10 +75,44 @@ def test_it_recommends_the_cheapest_that_is_good_enough_and_ends_with_the_comman
     assert [len(each) for each in asked.values()] == [50, 50, 50]  # the new one paid only for itself
     assert f"Recommended: {TERRA}:low, the cheapest" in ran.stdout
     _, *command = shlex.split(ran.stdout.splitlines()[-1])
-    assert cli(*command, "--limit", 1).exit_code == 0
+    assert cli(*command).exit_code == 0
+    assert sorted(asked[TERRA]) == list(range(400))  # the sampled rows are not paid for again
     request = backend.requests[-1]
     assert (request.json["model"], request.json["reasoning"]["effort"]) == (TERRA, "low")
     assert (request.instructions, table("in-results.csv")[0]["answer"]) == ("It's a mood.", " Negative.")
+
+
+@pytest.mark.parametrize(
+    ("flags", "paid"),
+    [
+        ((), 10),
+        (("--restart",), 30),
+        (("--instructions", "Other."), 30),
+        (("--reasoning-effort", "high"), 30),
+        (("--tools", "read"), 30),
+    ],
+)
+def test_a_batch_reuses_only_the_answers_of_its_own_agent(cli, backend, asked, flags, paid):
+    Path("in.csv").write_text("text\n" + "".join(f"review {n % 15}\n" for n in range(30)))  # each row twice
+    cli(*EVAL, "-m", SOL, "-m", LUNA, "--sample", 20)
+    backend.requests.clear()
+    ran = cli("batch", *EVAL[1:], "-m", SOL, "-o", "out.csv", *flags)
+    assert (len(backend.requests), "reused from an evaluation" in ran.stderr) == (paid, paid < 30)
+    assert [row["answer"] for row in table("out.csv")] == [" Negative."] * 30
+
+
+async def test_answers_outlast_the_cache_and_serve_a_batch_from_python(asked):
+    rows = [f"review {n}" for n in range(10)]
+    await evaluate([SOL, LUNA], rows, sample=6)
+    shutil.rmtree(paths.cache_dir(), ignore_errors=True)
+    report = await run_batch(Agent(model=LUNA), rows)
+    assert (report.reused, sorted(asked[LUNA])) == (6, list(range(10)))
+
+
+def test_repeated_ids_are_refused_since_they_would_be_drawn_together(cli, backend):
+    Path("in.csv").write_text("id,text\n" + "".join(f"shop {n // 20},review {n}\n" for n in range(100)))
+    ran = cli(*EVAL, "-m", SOL, "-m", LUNA, "--sample", 10)
+    assert ("Make ids unique" in ran.stderr, backend.requests) == (True, [])
 
 
 def test_a_small_sample_says_how_many_rows_would_tell(cli, asked):

@@ -70,15 +70,14 @@ def test_when_it_gives_up_no_row_has_failed(cli, backend, monkeypatch, limit):
     assert_one_right_result_per_id(40)
 
 
-async def test_a_row_that_always_fails_holds_up_no_other(backend):
-    answered = []
-
+@pytest.mark.parametrize(("bad", "concurrency"), [({3}, 2), ({2, 3, 5}, 4), ({29}, 1), ({29}, 8)])
+async def test_a_row_that_always_gets_a_5xx_fails_and_holds_up_no_other(backend, bad, concurrency):
     def answer(request):
-        if prompt_of(request) == "question 3" and len(answered) < 19:
+        if int(prompt_of(request).split()[1]) in bad:
             return Fault.http(500, "this row")
-        answered.append(request)
-        return Reply(f"answer to {prompt_of(request)}", delay=0.02)
+        return Reply(f"answer to {prompt_of(request)}", delay=0.01)
 
     backend.script(then=answer)
-    await run_batch(Agent(), write_prompts("in.jsonl", 20), "out.jsonl", concurrency=2)
-    assert_one_right_result_per_id(20)
+    report = await run_batch(Agent(), write_prompts("in.jsonl", 30), "out.jsonl", concurrency=concurrency)
+    assert (report.status, report.failed, report.succeeded) == ("rows_failed", len(bad), 30 - len(bad))
+    assert "this row" in report.error and "Waiting" not in report.error

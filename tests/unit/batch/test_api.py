@@ -86,6 +86,7 @@ async def test_a_changed_input_costs_only_the_change(agent, model, caplog):
     await run_batch(agent, ["new", "a", "a", "a", {"id": "k", "prompt": "edited"}], OUT)
     assert asked(model) == ["new", "a", "edited"]
     assert "same: 2; new or edited: 3; gone or edited: 2" in caplog.text
+    assert "reads it differently" not in caplog.text
     assert [line["output"] for line in results()] == ["re: new", *["re: a"] * 3, "re: edited"]
     await run_batch(agent, ["b"], OUT)  # a row that was dropped for a while has kept its result
     assert (asked(model), len(results())) == ([], 1)

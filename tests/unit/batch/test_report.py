@@ -19,7 +19,7 @@ class Review(BaseModel):
 
 
 def checkpoints():
-    return list((paths.cache_dir() / "batches").iterdir())
+    return list((paths.data_dir() / "batches").iterdir())
 
 
 @pytest.mark.parametrize("output", [None, "out.csv"])
@@ -47,12 +47,12 @@ async def test_equal_batches_with_no_output_run_at_once():
     assert [report.succeeded for report in reports] == [1, 1]
 
 
-async def test_a_forgotten_batch_is_removed_after_a_month():
+async def test_an_unfinished_batch_resumes_however_old_it_is():
     agent = Agent(model=ScriptedModel(then=prompt_of))
     await run_batch(agent, ["a", "b"], limit=1)
     [old] = checkpoints()
     os.utime(old, (0, 0))
-    await run_batch(agent, ["c"])
+    assert (await run_batch(agent, ["a", "b"])).reused == 1
     assert checkpoints() == []
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, Unpack
 
 from fabrica.agent.facade import Agent
@@ -92,9 +92,11 @@ def evaluate_sync(candidates: Candidates, rows: Source, **options: Unpack[Evalua
 def _candidate(name: str | None, choice: Choice) -> Candidate:
     agent = choice if isinstance(choice, Agent) else _agent(choice)
     identity = Identity.of(agent)
-    if name is None and isinstance(choice, str):
+    if name is not None:  # agents may differ in what no identity shows, such as a tool's body
+        identity = replace(identity, setup=name)
+    elif isinstance(choice, str):
         name = choice
-    elif name is None:
+    else:
         parts = [identity.settings["model"] or identity.default_model, identity.settings["reasoning_effort"]]
         name = ":".join(str(part) for part in parts if part)
     return Candidate(name, agent.run, identity)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Any, Literal
 
-from fabrica.batch.checkpoint import measurement
 from fabrica.batch.evaluation.grading import Grade
 from fabrica.batch.evaluation.inference import Comparison, Verdict, interval
 from fabrica.batch.evaluation.sample import Case, Sample
-from fabrica.batch.projection import Projection, project
+from fabrica.batch.projection import Measurement, Projection, project
 from fabrica.core.records import Record, fields_of
 from fabrica.core.usage import Usage
 
@@ -105,7 +104,7 @@ def candidate_report(
     for _, grade in grades:
         for field_name, is_right in grade.fields.items():
             by_field.setdefault(field_name, []).append(is_right)
-    measured = [measurement(len(case.row.prompt.encode()), grade.answer) for case, grade in grades]
+    measured = [Measurement.of(len(case.row.prompt.encode()), grade.answer) for case, grade in grades]
     projection = project(measured, sample.total, sample.size, concurrency)
     credits = projection.credits if projection else None
     return CandidateReport(

@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 from fabrica.batch.attempt import Answerer
 from fabrica.batch.batch import DEFAULT_CONCURRENCY, Batch, OnProgress, RunOptions, require_concurrency, watch
-from fabrica.batch.checkpoint import Pending, digest
+from fabrica.batch.checkpoint import Pending
 from fabrica.batch.evaluation.grading import Answer, Grade, grade, judge_prompt
 from fabrica.batch.evaluation.inference import compare
 from fabrica.batch.evaluation.report import CandidateReport, Evaluation, Graded, Metric, candidate_report, recommend
 from fabrica.batch.evaluation.sample import Case, Labels, Sample, draw_sample
 from fabrica.batch.evaluation.side_by_side import side_by_side
-from fabrica.batch.export import open_unnamed_checkpoint
 from fabrica.batch.identity import Identity
+from fabrica.batch.intake import Intake
 from fabrica.batch.local import LocalExecutor
 from fabrica.batch.report import Outcome
-from fabrica.batch.spending import CREDITS
 from fabrica.batch.tables.output import Output
 from fabrica.batch.tables.rows import Rows
 from fabrica.batch.tables.template import Row, Template
+from fabrica.batch.unnamed import evaluation_path, open_unnamed_checkpoint
 from fabrica.core.errors import InputError
 from fabrica.core.usage import UsageTally
 from fabrica.system.settings import EFFORTS
@@ -83,7 +83,7 @@ class Evaluator:
         self._total_credits: float | None = None
         self._stop: Outcome | None = None
         self._ungraded = 0
-        self._job = ["evaluation", rows.fingerprint()]
+        self._path = evaluation_path(rows)
         self._checkpoint = ""
         self._check()
 
@@ -163,16 +163,15 @@ class Evaluator:
         plan = self._plan
         rows = _Trials(self._rows, trials)
         executor = _TrialExecutor([candidate.answer for candidate, _ in trials], plan.concurrency)
-        with open_unnamed_checkpoint(self._job) as checkpoint:
+        with open_unnamed_checkpoint(self._path) as checkpoint:
             self._checkpoint = str(checkpoint.path)
-            await checkpoint.load(rows, keep_contents=judging, warn=False)
+            await Intake(checkpoint, rows, keep_contents=judging).load()
             if judging:
                 checkpoint.reuse_equal()  # so that equal answers get one ruling
             elif plan.restart:
-                checkpoint.forget(failures_only=False)
-                checkpoint.set_fact(CREDITS, None)
+                checkpoint.restart()
             else:
-                checkpoint.forget_unpaid_failures()
+                checkpoint.forget_failures(keep_paid=True)
             batch = Batch(checkpoint, rows, executor, plan.max_credits)
             await watch(asyncio.create_task(executor.run(batch)), batch, None, plan.on_progress)
             report = batch.report()
@@ -223,7 +222,7 @@ class Evaluator:
 
 
 class _Trials(Rows):
-    """Each row as a batch sees it for one candidate, whose name and settings become part of the result's key."""
+    """Each row as a batch sees it for one candidate, whose settings become part of the result's key."""
 
     def __init__(self, source: Rows, trials: Sequence[tuple[Candidate, Row]]) -> None:
         super().__init__((), Template(), attachments=source.attachments)
@@ -231,7 +230,7 @@ class _Trials(Rows):
 
     def __iter__(self) -> Iterator[Row]:
         for candidate, row in self._trials:
-            yield replace(row, id=None, digest=digest(ascii(candidate.name), candidate.identity.digest + row.digest))
+            yield replace(row, id=None, scope=candidate.identity.digest)
 
 
 class _TrialExecutor(LocalExecutor):

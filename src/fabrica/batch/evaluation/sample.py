@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
-from fabrica.batch.checkpoint import draw
+from fabrica.batch.checkpoint import digest
 from fabrica.batch.evaluation.matching import parsed
 from fabrica.batch.tables.cells import as_text
 from fabrica.batch.tables.rows import Rows
@@ -81,7 +82,7 @@ async def draw_sample(rows: Rows, labels: Labels, size: int, seed: int) -> Sampl
     first = None
 
     def keep_drawn() -> None:
-        sample.cases.sort(key=lambda case: draw(str(seed), str(case.id)))
+        sample.cases.sort(key=lambda case: digest(str(seed), str(case.id)))  # as a batch draws its sample
         del sample.cases[size:]
 
     for position, row in enumerate(rows, 1):
@@ -105,6 +106,10 @@ async def draw_sample(rows: Rows, labels: Labels, size: int, seed: int) -> Sampl
         if len(sample.cases) > 2 * size:
             keep_drawn()
     keep_drawn()
+    for one, other in pairwise(sample.cases):  # they would be drawn together, and the batch would refuse them
+        if str(one.id) == str(other.id):
+            problem = f"the id {other.id!r} is already that of {rows.unit} {one.row.line}. Make ids unique."
+            raise rows.error(other.row.line, problem)
     if first is None:
         raise InputError(f"{rows.name} has no rows.")
     if absent:

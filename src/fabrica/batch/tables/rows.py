@@ -94,6 +94,11 @@ class Rows:
         if row:
             warn_of_totals(self.unit, row)
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether the rows are Python values that may not all fit in memory, as a generator's."""
+        return self.path is None and self.frame is None and not isinstance(self._source, Sequence)
+
     def fingerprint(self) -> list[object]:
         """What tells this input and its prompt from most others, and stays the same when a row is corrected."""
         if self.path is not None:

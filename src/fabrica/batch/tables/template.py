@@ -37,6 +37,7 @@ class Row:
     attachments: Sequence[Attachment] = ()
     digest: str = ""  # of the attachments' content
     is_skipped: bool = False
+    scope: str = ""  # in an evaluation, the digest of the candidate that it is for
 
     def cell(self, name: str) -> object:
         """The value in the column that `{name}` would find, or None."""
