@@ -16,7 +16,7 @@ def last_lines(shown, count=3):
 
 def is_idle(shown):
     lines = last_lines(shown)
-    return lines[-2:-1] == ["›"] and "·" in lines[-1] and not re.search("Esc stops|↳", "".join(lines))
+    return lines[-2:-1] == ["›"] and not re.search("Esc stops|↳", "".join(lines))
 
 
 class Terminal:

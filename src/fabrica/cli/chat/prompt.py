@@ -10,9 +10,18 @@ from prompt_toolkit import ANSI, Application
 from prompt_toolkit.buffer import Buffer, CompletionState
 from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindingsBase
-from prompt_toolkit.layout import BufferControl, CompletionsMenu, FormattedTextControl, HSplit, Layout, Window
+from prompt_toolkit.layout import (
+    BufferControl,
+    CompletionsMenu,
+    ConditionalContainer,
+    FormattedTextControl,
+    HSplit,
+    Layout,
+    Window,
+)
 from prompt_toolkit.layout.processors import BeforeInput, TabsProcessor
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
@@ -170,7 +179,9 @@ class Prompt:
             preview_search=True,
         )
         editor = Window(control, wrap_lines=True, dont_extend_height=True, get_line_prefix=self._margin)
-        above = Window(FormattedTextControl(self._lines_above), dont_extend_height=True)
+        above = ConditionalContainer(
+            Window(FormattedTextControl(self._lines_above), dont_extend_height=True), Condition(lambda: not self.answer)
+        )
         below = Window(FormattedTextControl(lambda: ANSI(styled(status(), "dim"))), height=1)
         return Layout(HSplit([above, editor, search, CompletionsMenu(max_height=10), below]), editor)
 
@@ -184,8 +195,7 @@ class Prompt:
         if self.is_busy and not (self._draft or self.question):  # between two frames of the turn
             lines.append(styled("  Working (Esc stops)", "dim"))
         lines += [styled(fitted(line), "dim") for line in self._waiting()]
-        if self.question and not self.answer and self.buffer.text:
+        if self.question and self.buffer.text:
             lines.append(styled("A question waits. Send your text first, or set it aside with Ctrl-O.", "warning"))
         room = max(1, size(sys.stdout).lines // 2)
-        gap = [] if self.answer else [""]
-        return ANSI("\n".join([*lines[-room:], *gap]).expandtabs(4))
+        return ANSI("\n".join([*lines[-room:], ""]).expandtabs(4))
