@@ -15,12 +15,12 @@ from fabrica.core.budget import Budget
 from fabrica.core.context import RunContext
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.records import to_json
-from fabrica.skills.context import masked
+from fabrica.skills.context import body_for_model
 from fabrica.skills.loading import all_folders, read_skill, skill_roots
 
 if TYPE_CHECKING:
     from fabrica.commit import CommitWorkflow
-    from fabrica.review import Finding, ReviewOptions
+    from fabrica.review import ReviewOptions
 
 
 def workflow_commands(spec: AgentSpec) -> dict[str, Command]:
@@ -37,7 +37,7 @@ def workflow_commands(spec: AgentSpec) -> dict[str, Command]:
 async def _run_skill(name: str, folder: Path, conversation: Conversation, arguments: str) -> Updates:
     """The skill goes in a note, so it costs no request to load, and outlasts a compaction."""
     skill = await threads.in_thread(read_skill, name, folder)
-    rules = masked(skill.body or skill.text, name)
+    rules = await threads.in_thread(body_for_model, skill, skill.body or skill.text, conversation.settings)
     if "$ARGUMENTS" in rules:
         rules += "\n\n($ARGUMENTS stands for what the user types after the skill's name.)"
     conversation.note(f"skill {name}", f"The user runs this skill with /{name}. Follow it:\n\n{rules}")
@@ -55,7 +55,10 @@ async def _review(conversation: Conversation, request: str) -> Updates:
         workspace = conversation.spec.workspace
         result = await review(options, model=conversation.model, cwd=workspace, settings=conversation.settings)
     summary = "\n".join(formats.summary(result))
-    findings = [_finding_text(number, finding) for number, finding in enumerate(result.findings, 1)]
+    findings = [
+        f"{number}. {each.priority} {each.path}:{each.start_line} {each.title}\n{formats.prose(each)}"
+        for number, each in enumerate(result.findings, 1)
+    ]
     if result.files:
         await conversation.tell("review", "\n\n".join([f"The user ran a review. {summary}", *findings]))
     for finding in findings:
@@ -78,13 +81,6 @@ def _review_options(request: str) -> "ReviewOptions":
     if request.startswith("-"):
         raise InputError("Type /review, then --staged, --base REF or --commit REV if you like, then what to look at.")
     return ReviewOptions(focus=request or None)
-
-
-def _finding_text(number: int, finding: "Finding") -> str:
-    lines = [f"{number}. {finding.priority} {finding.path}:{finding.start_line} {finding.title}", finding.reason]
-    if finding.fix:
-        lines.append(f"Fix: {finding.fix}")
-    return "\n".join(lines)
 
 
 async def _commit(conversation: Conversation, hint: str) -> Updates:

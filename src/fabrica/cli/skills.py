@@ -8,6 +8,7 @@ import click
 
 from fabrica.cli.options import json_option, skill_root_option
 from fabrica.cli.output import fail, global_flag, note, print_json, say
+from fabrica.core.text import shortened
 from fabrica.skills import catalog, loading
 from fabrica.skills.files import list_files
 from fabrica.skills.skill import Skill
@@ -117,4 +118,4 @@ def _row(skill: Skill, width: int, columns: int, verbose: bool) -> str:
     row = f"{skill.skill_id:<{width}}  {' '.join(skill.description.split())}"
     if verbose:
         return f"{row}  ({skill.folder})"
-    return row if len(row) <= columns else f"{row[: columns - 1]}…"
+    return shortened(row, columns)

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from fabrica.system import paths
 from fabrica.system.exclusions import settings_for
-from fabrica.system.files import encoding_of
+from fabrica.system.files import text_of
 from fabrica.system.masking import Masker
 from fabrica.system.secrets import SecretFiles, mask_secrets
 from fabrica.system.settings import Settings
@@ -121,5 +121,4 @@ def _read(path: Path) -> bytes | None:
 
 def _text(data: bytes) -> str:
     """Masked before it is cut, so that no part of a secret is left."""
-    text = data.decode(encoding_of(data), "replace").replace("\r\n", "\n").replace("\r", "\n")
-    return mask_secrets(text)[0]
+    return mask_secrets(text_of(data) or "")[0]

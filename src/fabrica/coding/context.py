@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from fabrica.coding import agents_md
-from fabrica.coding.naming import some_of
 from fabrica.core.context import RunContext
+from fabrica.core.text import some_of
 from fabrica.core.tools import RegisteredTool
 from fabrica.git.repository import GitError, Repository
 from fabrica.skills.loading import Roots
@@ -64,7 +64,7 @@ class CodingContext:
         if files:
             _log.info("Instructions: %s", ", ".join(file.path for file in files))
         if skills:
-            _log.info("Skills: %s", some_of(skills))
+            _log.info("Skills: %s", some_of(skills, limit=30))
         instructions = "\n\n".join(filter(None, sections.values()))
         return Loaded(instructions, skill_tools, self._branch(), sections, "\n\n".join(file.quoted() for file in files))
 

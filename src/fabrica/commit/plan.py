@@ -11,15 +11,15 @@ from fabrica.commit.commitlint_files import load_rules
 from fabrica.commit.conventions import DEFAULT_SKILL, commit_skill
 from fabrica.commit.errors import CommitError
 from fabrica.core.errors import InputError
-from fabrica.core.text import clip
+from fabrica.core.text import clip, some_of
 from fabrica.engine.transcript import new_conversation_id
 from fabrica.git.changes import Change, listing, shown
 from fabrica.git.committing import Snapshot
-from fabrica.git.diffs import Diffs, some_of, warn_of_secrets
+from fabrica.git.diffs import Diffs, warn_of_secrets
 from fabrica.git.packing import BUDGET_CHARS, LEAST_BUDGET, one_per_file, pack, room
 from fabrica.git.repository import TIMEOUT, Repository
 from fabrica.git.selection import Selection
-from fabrica.skills.context import masked
+from fabrica.skills.context import body_for_model
 from fabrica.skills.loading import Roots
 from fabrica.system.secrets import mask_secrets
 from fabrica.system.settings import Settings
@@ -147,7 +147,8 @@ def make_plan(
         )
     skill = commit_skill(options.skill, options.skill_roots, repository.folder)
     brief = skill.folder is None and context_window <= _SMALL_WINDOW
-    instructions = prompts.WRITE_BRIEFLY if brief else prompts.writing_instructions(masked(skill.body, skill.skill_id))
+    rules = body_for_model(skill, skill.body, settings)
+    instructions = prompts.WRITE_BRIEFLY if brief else prompts.writing_instructions(rules)
     rules = load_rules(repository.root)
     instructions += prompts.commitlint(rules.describe())
     background = _background(repository, options, snapshot)

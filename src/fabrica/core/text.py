@@ -1,6 +1,7 @@
 """Untrusted text, made fit for a terminal or a size limit."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 _ESCAPE_SEQUENCE = r"\x1b\[[0-?]{0,64}[ -/]{0,8}[@-~]|\x1b\][^\x07\x1b\n]{0,4096}(?:\x07|\x1b\\)"
@@ -24,6 +25,17 @@ def clip(text: str, limit: int) -> str:
     if len(mark) > limit // 2:
         mark = "[truncated]" if limit > 20 else "…"
     return text[: limit - len(mark)] + mark
+
+
+def shortened(line: str, limit: int) -> str:
+    """Cut `line` to at most `limit` characters, ending in an ellipsis."""
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def some_of(names: Sequence[str], limit: int = 5) -> str:
+    """The first names, and the number of the rest."""
+    more = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def unfenced(text: str) -> str:

@@ -163,11 +163,8 @@ class ToolOutput(Record):
     @classmethod
     def image(cls, image: str | os.PathLike[str] | bytes, caption: str | None = None) -> Self:
         """A URL stays as it is, bytes become a data URL, and a file is read when the result goes to the model."""
-        if isinstance(image, bytes):
-            return cls([ImagePart(data_url(image), caption)])
-        source = os.fspath(image)
-        if is_image_url(source):
-            check_image_url(source)
+        source = data_url(image) if isinstance(image, bytes) else os.fspath(image)
+        check_image_url(source)
         return cls([ImagePart(source, caption)])
 
     @classmethod

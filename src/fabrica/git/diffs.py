@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from fabrica.core.text import some_of
 from fabrica.git import lfs, work_tree
 from fabrica.git.changes import Change
 from fabrica.git.patch_reader import PatchReader
@@ -20,7 +21,6 @@ _OPTIONS = (
     *("--no-ext-diff", "--no-textconv", "--no-color"),
 )
 _BYTES_PER_CHAR = 4  # at most, in UTF-8
-_NAMES_IN_A_WARNING = 5
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,3 @@ def warn_of_secrets(changes: Sequence[Change]) -> None:
         log.warning("Secret or excluded files are named, but their content is not sent: %s.", some_of(withheld))
     if masked := [each.name for each in changes if each.masked]:
         log.warning("What looks like a key, token or password is masked in: %s.", some_of(masked))
-
-
-def some_of(names: Sequence[str]) -> str:
-    rest = len(names) - _NAMES_IN_A_WARNING
-    return ", ".join(names[:_NAMES_IN_A_WARNING]) + (f" and {rest:,} more" if rest > 0 else "")

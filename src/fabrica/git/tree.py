@@ -53,6 +53,15 @@ class Tree:
         self._cache[path] = lines
         return lines
 
+    def readable_lines(self, path: str, *, follow: bool = False) -> list[str] | None:
+        """As `lines`, but None for a file that is missing, withheld, binary or too large."""
+        try:
+            return self.lines(self.follow(path) if follow else path)
+        except GitError as error:
+            if error.code != "unreadable_file":
+                raise
+            return None
+
     def read(self, path: str) -> bytes:
         """A file's bytes, which are NOT masked. Raises `GitError` if it is missing, withheld or too large."""
         if path not in self:

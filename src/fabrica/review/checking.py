@@ -7,10 +7,8 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
-from fabrica.core.text import printable, unfenced
+from fabrica.core.text import printable, shortened, unfenced
 from fabrica.git.changes import shown
-from fabrica.git.repository import GitError
-from fabrica.git.tree import Tree
 from fabrica.review.plan import ReviewPlan
 from fabrica.review.results import Finding
 
@@ -83,13 +81,13 @@ def _finding(files: "_Files", claim: "Claim") -> Finding | None:
     end = min(end, start + _MAX_CODE_LINES - 1)
     return Finding(
         priority=claim.priority,
-        title=_cut(" ".join(printable(claim.title).split()), _MAX_TITLE_CHARS) or "A defect",
-        reason=_cut(printable(claim.reason).strip(), _MAX_PROSE_CHARS),
+        title=shortened(" ".join(printable(claim.title).split()), _MAX_TITLE_CHARS) or "A defect",
+        reason=shortened(printable(claim.reason).strip(), _MAX_PROSE_CHARS),
         path=shown(path),
         start_line=start,
         end_line=end,
-        code="\n".join(_cut(line, _MAX_LINE_CHARS) for line in lines[start - 1 : end]),
-        fix=_cut(printable(claim.fix or "").strip(), _MAX_PROSE_CHARS) or None,
+        code="\n".join(shortened(line, _MAX_LINE_CHARS) for line in lines[start - 1 : end]),
+        fix=shortened(printable(claim.fix or "").strip(), _MAX_PROSE_CHARS) or None,
     )
 
 
@@ -109,18 +107,9 @@ class _Files:
         path = change.path if change else path
         if path not in self._read:
             tree = self._plan.before if change and change.status == "D" else self._plan.after
-            lines = _lines(tree, path)
+            lines = tree.readable_lines(path) or []
             self._read[path] = lines, comparable(lines)
         return path, *self._read[path]
-
-
-def _lines(tree: Tree, path: str) -> list[str]:
-    try:
-        return tree.lines(path)
-    except GitError as error:
-        if error.code != "unreadable_file":
-            raise
-        return []
 
 
 def _is_same(one: Finding, other: Finding, *, same_part: bool) -> bool:
@@ -130,7 +119,3 @@ def _is_same(one: Finding, other: Finding, *, same_part: bool) -> bool:
     if not same_part and (one.start_line, one.end_line) == (other.start_line, other.end_line):
         return True
     return SequenceMatcher(None, one.title.lower().split(), other.title.lower().split()).ratio() >= _SIMILAR
-
-
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"

@@ -6,9 +6,8 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import quote
 
-from fabrica.core.text import revealed
+from fabrica.core.text import revealed, some_of
 from fabrica.core.version import __version__
-from fabrica.git.diffs import some_of
 from fabrica.review.results import Finding, Review
 
 _SARIF_RULE = "defect"
@@ -82,7 +81,7 @@ def as_github(review: Review) -> str:
     for finding in review.findings:
         place = f"file={_github_property(finding.path)},line={finding.start_line},endLine={finding.end_line}"
         title = _github_property(f"{finding.priority}: {finding.title}")
-        lines.append(f"::{_GITHUB_LEVELS[finding.priority]} {place},title={title}::{_github_data(_prose(finding))}")
+        lines.append(f"::{_GITHUB_LEVELS[finding.priority]} {place},title={title}::{_github_data(prose(finding))}")
     lines.append("::notice title=Fabrica review::" + _github_data("\n".join(summary(review))))
     return "\n".join(lines)
 
@@ -109,7 +108,7 @@ def _sarif_result(finding: Finding) -> dict[str, Any]:
     return {
         "ruleId": _SARIF_RULE,
         "level": _SARIF_LEVELS[finding.priority],
-        "message": _sarif_message(f"{finding.priority}: {finding.title}\n\n{_prose(finding)}"),
+        "message": _sarif_message(f"{finding.priority}: {finding.title}\n\n{prose(finding)}"),
         "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": region}}],
         "partialFingerprints": {"quotedCode/v1": fingerprint},
         "properties": {"priority": finding.priority},
@@ -122,7 +121,7 @@ def _sarif_message(text: str) -> dict[str, str]:
     return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", text) if "](" in text else text}
 
 
-def _prose(finding: Finding) -> str:
+def prose(finding: Finding) -> str:
     return f"{finding.reason}\n\nFix: {finding.fix}" if finding.fix else finding.reason
 
 

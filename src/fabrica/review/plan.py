@@ -4,7 +4,6 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fabrica.coding import agents_md
@@ -14,7 +13,7 @@ from fabrica.git.changes import SUBMODULE, Change, listing, shown, start_of
 from fabrica.git.diffs import Diffs, warn_of_secrets
 from fabrica.git.numbering import numbered, pieces
 from fabrica.git.packing import BUDGET_CHARS, GENERATED_CHARS, LEAST_BUDGET, is_generated, pack, room, whole_ones
-from fabrica.git.repository import GitError, Repository
+from fabrica.git.repository import Repository
 from fabrica.git.selection import Selection
 from fabrica.git.tree import Tree
 from fabrica.review import prompts
@@ -105,20 +104,20 @@ def _from_root(repository: Repository, path: str | os.PathLike[str]) -> str:
     raise InputError(f"{os.fspath(path)} is outside this repository. Give a file or folder inside it.")
 
 
-def _is_within(file: str, path: str) -> bool:
+def is_within(file: str, path: str) -> bool:
     return path in (".", file) or file.startswith(f"{path}/")
 
 
 def _is_chosen(change: Change, paths: Sequence[str]) -> bool:
-    return not paths or any(_is_within(file, path) for path in paths for file in (change.path, change.old_path))
+    return not paths or any(is_within(file, path) for path in paths for file in (change.path, change.old_path))
 
 
 def _require_known(paths: Sequence[str], changes: Sequence[Change], tree: Tree) -> None:
     """A mistyped path must not pass for one with nothing to review."""
     for path in paths:
-        if any(_is_chosen(each, [path]) for each in changes) or any(_is_within(file, path) for file in tree):
+        if any(_is_chosen(each, [path]) for each in changes) or any(is_within(file, path) for file in tree):
             continue
-        if inner := next((each for each in tree if _is_within(path, each.removesuffix("/"))), None):
+        if inner := next((each for each in tree if is_within(path, each.removesuffix("/"))), None):
             raise InputError(f"{shown(path)} is inside {shown(inner)}. If that is a submodule, run the review there.")
         raise InputError(
             f"There is no file or folder {shown(path)} to review. A path is a name, not a pattern; "
@@ -145,12 +144,8 @@ def _guidelines(changes: Sequence[Change], before: Tree | None) -> list[agents_m
     """The rules from before the change, so that a change cannot instruct its own reviewer."""
 
     def read(path: str) -> bytes | None:
-        try:
-            return "\n".join(before.lines(before.follow(path))).encode() if before else None
-        except GitError as error:
-            if error.code != "unreadable_file":
-                raise
-            return None
+        lines = before.readable_lines(path, follow=True) if before else None
+        return None if lines is None else "\n".join(lines).encode()
 
     files = agents_md.project_files({posixpath.dirname(each.path) for each in changes}, read)
     if own := agents_md.user_file():
@@ -193,12 +188,10 @@ def _hidden_by_itself(changes: Sequence[Change], after: Tree) -> set[str]:
     edited = {posixpath.basename(each.path) for each in changes}
     hidden = set()
     for change in changes:
-        if PROJECT_FILE in edited and change.withheld and not is_secret_file(change.path):
+        is_excluded = PROJECT_FILE in edited and change.withheld and not is_secret_file(change.path)
+        is_called_binary = ".gitattributes" in edited and change.binary and not lfs.is_pointer(change)
+        if is_excluded or (is_called_binary and after.readable_lines(change.path) is not None):
             hidden.add(change.name)
-        elif ".gitattributes" in edited and change.binary and not lfs.is_pointer(change):
-            with suppress(GitError):  # it is binary indeed, or gone
-                after.lines(change.path)
-                hidden.add(change.name)
     return hidden
 
 

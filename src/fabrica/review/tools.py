@@ -8,10 +8,12 @@ from typing import Annotated
 from pydantic import Field
 
 from fabrica.core.errors import ToolError
+from fabrica.core.text import shortened
 from fabrica.core.tools import RegisteredTool
 from fabrica.git.changes import shown
 from fabrica.git.repository import GitError
 from fabrica.git.tree import Tree
+from fabrica.review.plan import is_within
 from fabrica.tools.functions import function_tool
 
 _LINES = 400  # for one read
@@ -30,13 +32,13 @@ def revision_tools(tree: Tree) -> list[RegisteredTool]:
             lines = tree.lines(posixpath.normpath(path))
         except GitError as error:
             raise ToolError(str(error)) from None
-        chosen = lines[start_line - 1 : start_line - 1 + line_count]
-        text = "".join(f"{number} {_short(line)}\n" for number, line in enumerate(chosen, start_line))
+        chosen = [shortened(line, _MAX_LINE_CHARS) for line in lines[start_line - 1 : start_line - 1 + line_count]]
+        text = "".join(f"{number} {line}\n" for number, line in enumerate(chosen, start_line))
         return f"The file has {len(lines)} lines.\n{text}"
 
     def search_files(text: Text, folder: str = ".") -> str:
         """Find the lines of the reviewed revision that hold this exact text, which is not a pattern."""
-        paths = [path for path in tree.files_with(text) if _is_in(path, folder)]
+        paths = [path for path in tree.files_with(text) if is_within(path, posixpath.normpath(folder))]
         hits = list(islice(_hits(tree, paths[:_MAX_SEARCHED_FILES], text), _MAX_HITS))
         if len(hits) == _MAX_HITS or len(paths) > _MAX_SEARCHED_FILES:
             hits.append("[There may be more. Search for a longer text, or in one folder.]")
@@ -54,21 +56,9 @@ def revision_tools(tree: Tree) -> list[RegisteredTool]:
     return [function_tool(read_file), function_tool(search_files), function_tool(list_files)]
 
 
-def _is_in(path: str, folder: str) -> bool:
-    folder = posixpath.normpath(folder)
-    return folder in (".", path) or path.startswith(f"{folder}/")
-
-
 def _hits(tree: Tree, paths: list[str], text: str) -> Iterator[str]:
     for path in paths:
-        try:
-            lines = tree.lines(path)
-        except GitError:  # a withheld file gives no sign of holding the text
-            continue
+        lines = tree.readable_lines(path) or []  # a withheld file gives no sign of holding the text
         for number, line in enumerate(lines, 1):
             if text in line:
-                yield f"{shown(path)}:{number}: {_short(line)}"
-
-
-def _short(line: str) -> str:
-    return line if len(line) <= _MAX_LINE_CHARS else f"{line[:_MAX_LINE_CHARS]} [clipped]"
+                yield f"{shown(path)}:{number}: {shortened(line, _MAX_LINE_CHARS)}"

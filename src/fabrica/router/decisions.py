@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import time
+from contextlib import suppress
 from typing import Any
 
 from fabrica.router.protocol import PreToolUseInput
@@ -37,11 +38,8 @@ def recent_decisions(codex_home: str | os.PathLike[str], limit: int) -> list[dic
     """The last `limit` decisions, oldest first."""
     entries = []
     for name in (OLDER_LOG, LOG):
-        try:
-            with open(state_path(codex_home, name), "rb") as log:
-                entries += [entry for line in log if (entry := _entry(line))]
-        except FileNotFoundError:
-            continue
+        with suppress(FileNotFoundError), open(state_path(codex_home, name), "rb") as log:
+            entries += [entry for line in log if (entry := _entry(line))]
     return entries[-limit:]
 
 

@@ -1,6 +1,7 @@
 """The router's failures. A policy file that cannot be used raises `ConfigurationError` (`invalid_policy`)."""
 
 from fabrica.core.errors import ConfigurationError, InputError
+from fabrica.core.text import shortened
 
 
 class PolicyViolation(InputError):
@@ -23,5 +24,4 @@ class InstallationError(ConfigurationError):
 
 def shown(value: object) -> str:
     """A value from outside, short and harmless enough for a message."""
-    text = repr(value[:200] if isinstance(value, str) else value)
-    return text if len(text) <= 80 else f"{text[:79]}…"
+    return shortened(repr(value[:200] if isinstance(value, str) else value), 80)

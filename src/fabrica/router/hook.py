@@ -1,6 +1,6 @@
 """What the launcher answers: the pure handlers, joined to what they need from the Codex home."""
 
-from collections.abc import Callable
+from contextlib import suppress
 
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.router import decisions, ledger
@@ -32,6 +32,8 @@ def answer_alone(event: HookInput) -> HookOutput | None:
 
 
 class InstalledHook:
+    """A failure of its bookkeeping, as on a full disk, never changes its answer."""
+
     def __init__(self, codex_home: str) -> None:
         self._home = codex_home
 
@@ -48,7 +50,8 @@ class InstalledHook:
         except (ValueError, OSError) as error:
             objection = _blocked(error)
             denial = PreToolUseDenyOutput(objection)
-        _if_possible(decisions.record, self._home, call, objection)
+        with suppress(OSError):
+            decisions.record(self._home, call, objection)
         return denial
 
     def _pin_objection(self, call: PreToolUseInput, policy: RoutingPolicy) -> str | None:
@@ -70,7 +73,8 @@ class InstalledHook:
     def _guide(self, start: SessionStartInput) -> SessionStartOutput | None:
         if start.source != "startup":
             return None
-        _if_possible(ledger.forget_old_sessions, self._home)
+        with suppress(OSError):
+            ledger.forget_old_sessions(self._home)
         try:
             policy, theirs = self._policy(), self._users_own(start.cwd)
         except (ConfigurationError, InputError) as error:
@@ -78,7 +82,8 @@ class InstalledHook:
         return guidance(policy, tuple(each for each in role_contracts() if each.agent_type not in theirs))
 
     def _brief(self, start: SubagentStartInput) -> SubagentStartOutput | None:
-        _if_possible(ledger.confirm_start, self._home, start.session_id, start.agent_id)
+        with suppress(OSError):
+            ledger.confirm_start(self._home, start.session_id, start.agent_id)
         contract = subagent_start_context(start)
         return contract if contract and start.agent_type not in self._users_own(start.cwd) else None
 
@@ -96,14 +101,6 @@ def pin_objection(role: Role, model: str, effort: str, policy: RoutingPolicy) ->
     if objection := policy._objection(role.model or model, role.effort or effort):
         return f"role {shown(role.name)} overrides the route in {role.path}, and {objection}"
     return None
-
-
-def _if_possible(bookkeeping: Callable[..., None], *arguments: object) -> None:
-    """A full disk must not change the hook's answer."""
-    try:
-        bookkeeping(*arguments)
-    except OSError:
-        return
 
 
 def _blocked(error: Exception) -> str:

@@ -8,7 +8,7 @@ import fcntl
 import os
 import time
 
-from fabrica.router.state import LEDGERS, digest, private, state_path
+from fabrica.router.state import LEDGERS, private, state_path
 
 _CONFIRM_SECONDS = 120
 _KEEP_SECONDS = 90 * 86400  # a resumed session keeps its count
@@ -58,4 +58,6 @@ def _path(codex_home: str, session_id: str) -> str:
 
 
 def _digest(identifier: str) -> str:
-    return digest(identifier.encode(errors="replace"))
+    from hashlib import blake2b  # it loads OpenSSL, which only a hook that counts children needs
+
+    return blake2b(identifier.encode(errors="replace"), digest_size=16).hexdigest()

@@ -1,8 +1,9 @@
 """The documents that Codex and its hooks exchange."""
 
 import json
+import math
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from fabrica.router.errors import ProtocolViolation, shown
 
@@ -157,7 +158,7 @@ def strict_json(document: str | bytes) -> Any:
     """Raises `ValueError` also for a duplicate key, NaN, Infinity and a number that overflows."""
     try:
         return json.loads(
-            document, object_pairs_hook=_unique, parse_constant=_refuse, parse_float=_finite, parse_int=_integer
+            document, object_pairs_hook=_unique, parse_constant=_finite, parse_float=_finite, parse_int=_integer
         )
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
@@ -172,13 +173,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON number")
-
-
 def _finite(digits: str) -> float:
-    if abs(number := float(digits)) == float("inf"):
-        raise ValueError("a number overflows")
+    if not math.isfinite(number := float(digits)):
+        raise ValueError(f"{digits[:20]} is not a JSON number, or overflows")
     return number
 
 

@@ -16,12 +16,6 @@ def state_path(codex_home: str | os.PathLike[str], *names: str) -> str:
     return os.path.join(codex_home, STATE_FOLDER, *names)
 
 
-def digest(data: bytes) -> str:
-    from hashlib import blake2b  # it loads OpenSSL, which only a hook that counts children needs
-
-    return blake2b(data, digest_size=16).hexdigest()
-
-
 def private(path: str, flags: int) -> int:
     """An `opener` for files that only their owner may read."""
     return os.open(path, flags | os.O_NOFOLLOW, 0o600)

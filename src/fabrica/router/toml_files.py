@@ -4,6 +4,7 @@ import tomllib
 from typing import Any
 
 from fabrica.core.errors import InputError
+from fabrica.system.files import read_text
 
 MAX_FILE_BYTES = 4 * 2**20
 
@@ -26,24 +27,4 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
 
 
 def read_toml(path: str) -> dict[str, Any]:
-    return parse_toml(_decode(_read_bytes(path), path), path)
-
-
-# `system.files` is slow to import, so it is asked only about unusual text.
-def _read_bytes(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-                raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Make it smaller.")
-            return data
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _decode(data: bytes, name: str) -> str:
-    if data.isascii() and b"\r" not in data and b"\0" not in data:
-        return data.decode()
-
-    from fabrica.system.files import decode_text
-
-    return decode_text(data, name)
+    return parse_toml(read_text(path, max_bytes=MAX_FILE_BYTES), path)

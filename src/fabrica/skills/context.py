@@ -147,12 +147,12 @@ def resource_for_model(
         )
     read = read_document if scripts else read_resource
     text = read(source, name, label, max_chars)
-    return text if secret_files.is_unmasked(os.path.realpath(source / name)) else masked(text, label, secret_files)
+    is_unmasked = secret_files.is_unmasked(os.path.realpath(source / name))
+    return text if is_unmasked else masked(text, label, Masker(secret_files))
 
 
-def masked(text: str, label: str, secret_files: SecretFiles | None = None) -> str:
-    """With `secret_files`, the values of those files are masked too."""
-    text, values = Masker(secret_files).mask_values(text, label) if secret_files else (text, 0)
+def masked(text: str, label: str, masker: Masker | None) -> str:
+    text, values = masker.mask_values(text, label) if masker else (text, 0)
     text, count = mask_secrets(text)
     count += values
     if count:
@@ -161,12 +161,15 @@ def masked(text: str, label: str, secret_files: SecretFiles | None = None) -> st
 
 
 def body_for_model(skill: Skill, text: str, settings: Settings | None) -> str:
-    secret_files = SecretFiles(skill.folder, settings_for(skill.folder, settings)) if skill.folder else None
-    return masked(text, skill.skill_id, secret_files)
+    return masked(text, skill.skill_id, masker_at(skill.folder, settings) if skill.folder else None)
+
+
+def masker_at(folder: Path, settings: Settings | None) -> Masker:
+    return Masker(SecretFiles(folder, settings_for(folder, settings)))
 
 
 def _skill_block(skill: Skill, on_demand: bool, settings: Settings | None) -> Block:
-    text = masked(skill.description, skill.skill_id) if on_demand else body_for_model(skill, skill.text, settings)
+    text = body_for_model(skill, skill.description if on_demand else skill.text, settings)
     return Block(f"Skill{' (not loaded)' * on_demand}: {skill.skill_id}", text, {"skill_id": skill.skill_id})
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fabrica.core.errors import InputError
+from fabrica.core.text import shortened
 from fabrica.core.toolbox import MAX_RESULT_CHARS
 from fabrica.core.tools import RegisteredTool
 from fabrica.skills.catalog import list_skills
@@ -15,10 +16,11 @@ from fabrica.skills.context import (
     SkillContextAugmentationOptions,
     load_context,
     masked,
+    masker_at,
 )
 from fabrica.skills.links import is_users_own
 from fabrica.skills.loading import Roots, skill_roots
-from fabrica.skills.skill import Skill, SkillError
+from fabrica.skills.skill import SkillError
 from fabrica.system.settings import Settings
 
 MAX_SKILLS_AT_HAND = 100
@@ -78,14 +80,11 @@ def skills_at_hand(
         )
         skills = sorted(skills, key=lambda skill: is_users_own(skill.skill_id, skill.folder))[:MAX_SKILLS_AT_HAND]
     room = max(_MIN_DESCRIPTION_CHARS, _CATALOGUE_CHARS // len(skills))
-    lines = [f"- {skill.skill_id}: {_summary(skill, room)}" for skill in skills]
+    masker = masker_at(cwd, settings)
+    descriptions = {skill.skill_id: masked(skill.description, skill.skill_id, masker) for skill in skills}
+    lines = [f"- {name}: {shortened(' '.join(text.split()), room)}" for name, text in descriptions.items()]
     tool = loading_tool(skills, SkillContextAugmentationOptions(), MAX_RESULT_CHARS, settings, scripts=True)
     return as_instructions([("Skills", "\n".join([GUIDANCE, *lines]))]), (tool,), [skill.skill_id for skill in skills]
-
-
-def _summary(skill: Skill, room: int) -> str:
-    text = " ".join(masked(skill.description, skill.skill_id).split())
-    return text if len(text) <= room else f"{text[: room - 1]}…"
 
 
 def load_selection(

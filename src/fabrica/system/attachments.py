@@ -7,7 +7,8 @@ from fabrica.core.documents import MAX_FILE_BYTES, file_as_text, is_pdf, pdf_url
 from fabrica.core.errors import InputError
 from fabrica.core.messages import FileMessage, ImageMessage, Message, TextMessage
 from fabrica.core.tools import FilePart, TextPart, local_path
-from fabrica.system.files import decode_text, image_url, read_bytes
+from fabrica.system.files import decode_text, read_bytes
+from fabrica.system.images import image_url
 
 
 def read_attachment(message: Message) -> Message:

@@ -1,16 +1,18 @@
 """Reading files as people save them, and writing them all or nothing."""
 
+from __future__ import annotations
+
 import codecs
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from fabrica.core.errors import InputError
-from fabrica.core.images import MAX_IMAGE_BYTES, data_url, is_image_url
-from fabrica.core.tools import local_path
+
+if TYPE_CHECKING:  # the router's hook reads files too, and pathlib is slow to import
+    from pathlib import Path
 
 # UTF-32 comes first: its little-endian mark begins like UTF-16's.
 _BYTE_ORDER_MARKS = (
@@ -36,6 +38,14 @@ def decode_text(data: bytes, name: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def text_of(data: bytes) -> str | None:
+    """As `decode_text`, but bytes that are not UTF-8 are replaced. None if the file is binary."""
+    encoding = encoding_of(data)
+    if encoding == "utf-8-sig" and b"\0" in data:
+        return None
+    return data.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_bytes(path: str | os.PathLike[str], *, max_bytes: int, name: str | None = None) -> bytes:
     name = name or os.fspath(path)
     try:
@@ -50,16 +60,6 @@ def read_bytes(path: str | os.PathLike[str], *, max_bytes: int, name: str | None
 
 def read_text(path: str | os.PathLike[str], *, max_bytes: int, name: str | None = None) -> str:
     return decode_text(read_bytes(path, max_bytes=max_bytes, name=name), name or os.fspath(path))
-
-
-def image_url(source: str | os.PathLike[str] | bytes) -> str:
-    """A URL that a model can take. Never call this with a path that a model wrote."""
-    if isinstance(source, bytes):
-        return data_url(source)
-    if is_image_url(source):
-        return str(source)
-    name = os.fspath(source)
-    return data_url(read_bytes(local_path(source), max_bytes=MAX_IMAGE_BYTES, name=name), name)
 
 
 @contextmanager

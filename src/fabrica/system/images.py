@@ -10,9 +10,10 @@ from io import BytesIO
 from typing import TYPE_CHECKING, TypeVar
 
 from fabrica.core.errors import InputError
-from fabrica.core.images import data_url
+from fabrica.core.images import MAX_IMAGE_BYTES, data_url, is_image_url
 from fabrica.core.messages import ImageMessage, Item, ToolCallResult
-from fabrica.system.files import image_url
+from fabrica.core.tools import local_path
+from fabrica.system.files import read_bytes
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -39,6 +40,16 @@ def with_images_read(item: ItemT) -> ItemT:
     if isinstance(item, ToolCallResult):
         return replace(item, images=tuple(map(read_image, item.images)))
     return item
+
+
+def image_url(source: str | os.PathLike[str] | bytes) -> str:
+    """A URL that a model can take. Never call this with a path that a model wrote."""
+    if isinstance(source, bytes):
+        return data_url(source)
+    if is_image_url(source):
+        return str(source)
+    name = os.fspath(source)
+    return data_url(read_bytes(local_path(source), max_bytes=MAX_IMAGE_BYTES, name=name), name)
 
 
 def read_image(source: str | os.PathLike[str] | bytes) -> str:

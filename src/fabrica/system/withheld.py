@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from fabrica.system.files import encoding_of
+from fabrica.system.files import text_of
 from fabrica.system.paths import is_repository, project_folders
 from fabrica.system.process import run_process, search_path
 from fabrica.system.secret_paths import is_secret_file
@@ -63,7 +63,7 @@ class Withheld:
 
         A file that is only excluded may be source code or a table, so just its generated settings count.
         """
-        text = _text_of(data[:_MAX_FILE_BYTES])
+        text = text_of(data[:_MAX_FILE_BYTES]) or ""
         for setting in _SETTING.finditer(text):
             value = setting["value"]
             if _looks_generated(value):
@@ -123,13 +123,6 @@ def in_history(top: Path, secret_files: SecretFiles) -> list[Withheld]:
 def committed_paths(root: Path) -> set[str]:
     """The files below `root` in the last commit, relative to it."""
     return set(os.fsdecode(_git(root, "ls-tree", "-r", "-z", "--name-only", "HEAD")).split("\0"))
-
-
-def _text_of(data: bytes) -> str:
-    encoding = encoding_of(data)
-    if b"\0" in data and encoding == "utf-8-sig":
-        return ""
-    return data.decode(encoding, "replace").replace("\r", "\n")
 
 
 @lru_cache(maxsize=2 * _MAX_FILES)
@@ -213,7 +206,7 @@ def _read_blobs(top: Path, blobs: dict[str, str]) -> list[Withheld]:
         if room > 0:
             sources[blob].learn(data, is_secret=is_secret)
         if not is_secret:
-            sources[blob].text = _text_of(data)
+            sources[blob].text = text_of(data) or ""
         room -= min(length, _MAX_FILE_BYTES)
         start += length + 2
     return list(sources.values())

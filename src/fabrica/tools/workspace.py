@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -57,7 +57,7 @@ def workspace_tools(
         allow_network: Give every command the network.
         commands: Internal. Without it, background commands last no longer than this process.
     """
-    maker = _ToolMaker.of(root, ask, approved, exclude, settings, add_dirs)
+    maker = _ToolMaker(root, ask, approved, exclude, settings, add_dirs)
     tools: list[RegisteredTool] = []
     if read:
         tools += maker.readers()
@@ -81,38 +81,31 @@ def coding_tools(
     commands: Commands | None = None,
 ) -> tuple[RegisteredTool, ...]:
     """The `read` set, `apply_patch`, and a shell that can ask to go beyond the sandbox. See `workspace_tools`."""
-    maker = _ToolMaker.of(root, ask, approved, exclude, settings, add_dirs)
+    maker = _ToolMaker(root, ask, approved, exclude, settings, add_dirs)
     return (*maker.readers(), maker.patcher(), *maker.shell(allow_network, commands, may_ask=True))
 
 
-@dataclass(frozen=True)
 class _ToolMaker:
-    root: str
-    added: tuple[str, ...]
-    approver: Approver | None
-    approved: Collection[str]
-    exclude: Sequence[str]
-    given_settings: Settings | None
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         root: str | os.PathLike[str],
         ask: Ask | Approver | None,
         approved: Collection[str],
         exclude: Sequence[str],
         settings: Settings | None,
         add_dirs: _Folders,
-    ) -> "_ToolMaker":
+    ) -> None:
         if isinstance(approved, str) or not set(approved) <= set(_SETS):
             raise InputError(f'`approved` is a list of tool sets, such as ["write", "shell"], not {approved!r}.')
         if isinstance(exclude, str):
             raise InputError(f"`exclude` is a list of patterns, such as [{exclude!r}].")
         if isinstance(add_dirs, str | os.PathLike):
             raise InputError("`add_dirs` is a list of folders. Put the value in brackets.")
-        main, *added = (os.path.abspath(os.path.expanduser(folder)) for folder in (root, *add_dirs))
-        approver = AskApprover(ask) if callable(ask) else ask
-        return cls(main, tuple(added), approver, tuple(approved), tuple(exclude), settings)
+        self.root, *self.added = (os.path.abspath(os.path.expanduser(folder)) for folder in (root, *add_dirs))
+        self.approver = AskApprover(ask) if callable(ask) else ask
+        self.approved = tuple(approved)
+        self.exclude = tuple(exclude)
+        self.given_settings = settings
 
     @cached_property
     def settings(self) -> Settings:

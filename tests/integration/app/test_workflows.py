@@ -84,6 +84,16 @@ async def test_a_slash_runs_a_skill_even_one_that_the_model_is_not_offered(backe
     assert body.count(b"Deploy $ARGUMENTS.") == 1 and b"/ship to staging" in body and b"Sends it off" not in body
 
 
+async def test_a_skill_that_a_slash_runs_has_withheld_values_masked(backend):
+    make({".env": "WAREHOUSE=k8Jq2ZpLx94TmWv7\n", ".agents/skills/ship/SKILL.md": "Ship to k8Jq2ZpLx94TmWv7."})
+    Repo()
+    backend.script("Done.")
+    async with coding() as conversation:
+        await send(conversation, "/ship")
+    assert b"Follow it:\\n\\nShip to [masked secret]." in backend.requests[0].body
+    assert b"k8Jq" not in backend.requests[0].body
+
+
 async def test_each_folders_instructions_are_given_once_when_it_is_first_touched(backend):
     Repo().write({"CLAUDE.md": "Root rule.", "a/AGENTS.md": "Rule of a.", "a/CLAUDE.md": "Hidden.", "a/b/x.py": "x"})
     make({"c/CLAUDE.md": "Rule of c.", "d/AGENTS.md": "Rule of d."})

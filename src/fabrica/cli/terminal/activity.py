@@ -20,7 +20,7 @@ from fabrica.core.events import (
 )
 from fabrica.core.notices import retry_notice
 from fabrica.core.records import to_json
-from fabrica.core.text import revealed
+from fabrica.core.text import revealed, shortened
 
 _READ_TOOL = "read_file"
 _COMMAND_TOOL = "run_command"
@@ -29,7 +29,7 @@ _EDIT_TOOLS = ("apply_patch", "write_file", "edit_file")
 _SHOWN_AT_START = (_COMMAND_TOOL, *_EDIT_TOOLS)
 _QUESTION_TOOL = "ask_user"  # the question shows itself
 _LAST_LINES = {True: 4, False: 12}  # of a command's output, by whether it succeeded
-_MAX_LINE_CHARS = 300
+_MAX_LINE_CHARS = 300  # wider than the screen: an error's cause tends to come at the end of its line
 _MAX_DIFF_LINES = 200
 _MAX_COMMAND_LINES = 10
 
@@ -102,7 +102,7 @@ class Activity:
             _print_last_lines(_lines_of(details.output) if details.output.strip() else [], _LAST_LINES[result.ok])
             aside(f"  └ {_ending(details)}, {result.latency_ms / 1000:.1f} s", "green" if result.ok else "red")
         elif not result.ok:
-            aside(f"  └ failed: {_shortened(first)}", "red")
+            aside(f"  └ failed: {shortened(first, _MAX_LINE_CHARS)}", "red")
         elif isinstance(details, EditDetails):
             if not self._view.has_just_shown(revealed(details.diff)):
                 _print_diff(revealed(details.diff))
@@ -130,17 +130,12 @@ def _print_last_lines(lines: list[str], count: int) -> None:
     if len(lines) > count + 1:
         lines = [f"… {counted(len(lines) - count, 'earlier line')}", *lines[-count:]]
     for line in lines:
-        aside(f"  │ {_shortened(line)}", wrap=False)
-
-
-def _shortened(line: str) -> str:
-    """Not cut to the screen: an error's cause tends to come at the end of its line."""
-    return line if len(line) <= _MAX_LINE_CHARS else f"{line[:_MAX_LINE_CHARS]}…"
+        aside(f"  │ {shortened(line, _MAX_LINE_CHARS)}", wrap=False)
 
 
 def _print_diff(diff: str) -> None:
     lines = list(diff_lines(diff))
     for line, style in lines[:_MAX_DIFF_LINES]:
-        aside(_shortened(line), style, wrap=False)
+        aside(shortened(line, _MAX_LINE_CHARS), style, wrap=False)
     if len(lines) > _MAX_DIFF_LINES:
         aside(f"… {counted(len(lines) - _MAX_DIFF_LINES, 'more line')}")

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fabrica.coding.naming import some_of
 from fabrica.coding.undo import diffs
 from fabrica.coding.undo.changes import Change, Version, combined, parents, users_versions
 from fabrica.coding.undo.contents import Contents, UndoError
@@ -15,7 +14,7 @@ from fabrica.coding.undo.storage import Storage
 from fabrica.core import threads
 from fabrica.core.messages import TextMessage, ToolCallResult, unanswered_calls
 from fabrica.core.ports import Journal
-from fabrica.core.text import printable
+from fabrica.core.text import printable, some_of
 from fabrica.sessions import Session
 from fabrica.system.settings import Settings
 
@@ -60,7 +59,7 @@ class Restored:
             return None
         causes = [f"{path} ({cause})" for path, cause in self.failures.items()]
         again = "redo them by name" if self.is_redo else "undo again"
-        return f"Some files could not be put back: {some_of(causes)}. Mend the cause, and {again}."
+        return f"Some files could not be put back: {some_of(causes, limit=30)}. Mend the cause, and {again}."
 
 
 class UndoHistory:
@@ -291,14 +290,14 @@ async def _tell_model(journal: Journal, outcome: Restored) -> None:
     if not outcome.files:
         return
     if outcome.is_redo:
-        lines = [f"The user brought back what an undo had removed from: {some_of(outcome.files)}"]
+        lines = [f"The user brought back what an undo had removed from: {some_of(outcome.files, limit=30)}"]
     else:
         lines = [
             "The user undid the file changes of your latest turn that had any. Do not make them again unless asked.",
-            f"Back as they were before that turn: {some_of(outcome.files)}",
+            f"Back as they were before that turn: {some_of(outcome.files, limit=30)}",
         ]
     if unchanged := [*outcome.kept, *outcome.lost, *outcome.failures]:
-        lines.append(f"Left as they are: {some_of(unchanged)}")
+        lines.append(f"Left as they are: {some_of(unchanged, limit=30)}")
     # A model refuses a history in which a message comes between a call and its result.
     results = [ToolCallResult.interrupted(call, started=False) for call in unanswered_calls(journal.history)]
     await journal.append([*results, TextMessage(printable("\n".join([NOTE_TAG, *lines, "</undo>"])))])

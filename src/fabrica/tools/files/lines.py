@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from fabrica.system.files import encoding_of
 from fabrica.system.secrets import mask_lines, mask_private_keys
 from fabrica.tools.files.confinement import Folder
-from fabrica.tools.files.document import with_newlines
 
 _STRIDE = 2**16
 
@@ -62,14 +60,6 @@ class Lines:
         for _ in range(to_skip):
             start = self._text.index("\n", start) + 1
         return start
-
-
-def text_of(data: bytes) -> str | None:
-    """With `\\n` line ends. None if the file is binary."""
-    encoding = encoding_of(data)
-    if encoding == "utf-8-sig" and b"\0" in data:
-        return None
-    return with_newlines(data.decode(encoding, "replace"), "\n")
 
 
 def shortened(line: str, limit: int, around: int = 0) -> str:

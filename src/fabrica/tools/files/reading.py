@@ -16,9 +16,10 @@ from fabrica.core.documents import is_pdf
 from fabrica.core.errors import InputError, ToolError
 from fabrica.core.threads import in_thread
 from fabrica.core.tools import ToolOutput
+from fabrica.system.files import text_of
 from fabrica.system.process import child_environment, run_process_async
 from fabrica.tools.files.confinement import Workspace
-from fabrica.tools.files.lines import Lines, shortened, text_of
+from fabrica.tools.files.lines import Lines, shortened
 from fabrica.tools.files.walk import Walk
 
 SEARCH_SECONDS = 20.0

@@ -11,8 +11,9 @@ from itertools import chain, groupby, pairwise
 from pathlib import Path
 
 from fabrica.core.errors import FabricaError, ToolError
+from fabrica.system.files import text_of
 from fabrica.tools.files.confinement import Workspace, read_in
-from fabrica.tools.files.lines import Lines, shortened, text_of
+from fabrica.tools.files.lines import Lines, shortened
 from fabrica.tools.files.needles import file_filter, needles, without_leading_repeat
 from fabrica.tools.files.walk import Walk
 
