@@ -94,8 +94,11 @@ class BatchJob:
 
     def executor(self, temporal: Temporal | None, concurrency: int, *, detach: bool, cancel: bool) -> Executor:
         """Where the rows run: in this process, or on `temporal`."""
+        if not temporal and cancel:
+            return Abandonment(concurrency)
         if not temporal:
-            return Abandonment(concurrency) if cancel else LocalExecutor(self.answerer(), concurrency)
+            answerer = self.answerer()
+            return LocalExecutor(lambda _row: answerer, concurrency)
         if self.spec.max_credits and not cancel:
             raise InputError(NO_CAP)
         if detach:

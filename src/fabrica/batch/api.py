@@ -100,7 +100,7 @@ async def run_batch(
         executor = TemporalExecutor(agent, {}, concurrency)
         identity = Identity({})
     elif isinstance(agent, Agent):
-        executor = LocalExecutor(agent.run, concurrency)
+        executor = LocalExecutor(lambda _row: agent.run, concurrency)
         identity = Identity.of(agent)
         plan = replace(plan, max_credits=plan.max_credits or agent.max_credits)
     else:

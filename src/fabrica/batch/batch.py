@@ -96,6 +96,35 @@ class Batch:
     def pending(self) -> int:
         return self.total - self._succeeded - self._failed - self._skipped
 
+    async def run(self, on_progress: OnProgress | None, export: Export | None = None) -> None:
+        """Run the pending rows. Meanwhile report progress, put results on the disk, and keep the output current."""
+        tasks = [asyncio.create_task(self._executor.run(self))]
+        if export:
+            tasks.append(asyncio.create_task(self._keep_current(export)))
+        ended: set[asyncio.Task[None]] = set()
+        try:
+            while not ended:
+                if on_progress:
+                    on_progress(self.report())
+                ended, _ = await asyncio.wait(tasks, timeout=_PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                if not ended:  # closing the checkpoint syncs it too
+                    self.checkpoint.sync()
+            for task in ended:
+                task.result()
+        finally:
+            await cancel_all(*tasks)
+
+    async def _keep_current(self, export: Export) -> None:
+        pause = _EXPORT_SECONDS
+        exported = None
+        while True:
+            await asyncio.sleep(pause)
+            if self.pending != exported:
+                exported = self.pending
+                started = time.monotonic()
+                await export.write()
+                pause = max(_EXPORT_SECONDS, (time.monotonic() - started) / _EXPORT_SHARE)
+
     def record(self, key: str, outcome: Outcome) -> None:
         """An outcome that stops the batch leaves its row pending."""
         if outcome.stops_the_batch:
@@ -190,7 +219,7 @@ async def execute(
         batch = Batch(checkpoint, rows, executor, options.max_credits)
         export = Export(checkpoint, rows, output, agent.answer_fields if agent else ())
         try:
-            await watch(asyncio.create_task(executor.run(batch)), batch, export if output else None, on_progress)
+            await batch.run(on_progress, export if output else None)
         finally:
             results = await export.write()
         report = replace(batch.final_report(), _answers=Answers(results, rows.frame, agent and agent.output_type))
@@ -212,35 +241,6 @@ async def cancel_all(*tasks: asyncio.Task[None]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
-
-
-async def watch(work: asyncio.Task[None], batch: Batch, export: Export | None, on_progress: OnProgress | None) -> None:
-    """Until `work` ends, report its progress, put its results on the disk, and keep the output current."""
-    tasks = [work, asyncio.create_task(_keep_current(export, batch))] if export else [work]
-    ended: set[asyncio.Task[None]] = set()
-    try:
-        while not ended:
-            if on_progress:
-                on_progress(batch.report())
-            ended, _ = await asyncio.wait(tasks, timeout=_PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            if not ended:  # closing the checkpoint syncs it too
-                batch.checkpoint.sync()
-        for task in ended:
-            task.result()
-    finally:
-        await cancel_all(*tasks)
-
-
-async def _keep_current(export: Export, batch: Batch) -> None:
-    pause = _EXPORT_SECONDS
-    exported = None
-    while True:
-        await asyncio.sleep(pause)
-        if batch.pending != exported:
-            exported = batch.pending
-            started = time.monotonic()
-            await export.write()
-            pause = max(_EXPORT_SECONDS, (time.monotonic() - started) / _EXPORT_SHARE)
 
 
 async def _begin_cancelling(checkpoint: Checkpoint, rows: Rows, output: Output | None) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,10 +21,10 @@ _SPARE_FILES = 256
 
 
 class LocalExecutor(Limiter):
-    def __init__(self, answer: Answerer, concurrency: int) -> None:
+    def __init__(self, answerer_for: Callable[[Pending], Answerer], concurrency: int) -> None:
         require_concurrency(concurrency)
         super().__init__(concurrency)
-        self._answer = answer
+        self._answerer_for = answerer_for
         self._cache_key = str(uuid.uuid4())
 
     async def run(self, batch: Batch) -> None:
@@ -43,9 +44,6 @@ class LocalExecutor(Limiter):
                 await self._run_rows(batch, job)
         finally:
             batch.spending.update(job.usage_by_model)  # with the rows that were interrupted
-
-    def answerer(self, row: Pending) -> Answerer:
-        return self._answer
 
     async def _run_rows(self, batch: Batch, job: RunContext[None]) -> None:
         running: set[asyncio.Task[None]] = set()
@@ -67,7 +65,8 @@ class LocalExecutor(Limiter):
                 batch.stop = batch.stop or batch.spending.stop()
                 if batch.stop:
                     break
-                running.add(task := asyncio.create_task(self._run_row(batch, job, row)))
+                task = asyncio.create_task(self._run_row(batch, job, row))
+                running.add(task)
                 task.add_done_callback(ended.put_nowait)
             while running:
                 self.outage.is_last_row = len(running) == 1
@@ -83,7 +82,7 @@ class LocalExecutor(Limiter):
             except InputError as error:  # a file has gone since the input was checked
                 batch.record(row.key, Outcome(error.code, error=str(error)))
                 return
-        outcome = await attempt(self.answerer(row), prompt, self, self._cache_key)
+        outcome = await attempt(self._answerer_for(row), prompt, self, self._cache_key)
         batch.spending.update(job.usage_by_model)
         if outcome.status == "max_credits" and (stop := batch.spending.stop()):  # the job's cap, not the row's own
             batch.halt(replace(stop, usage_by_model=outcome.usage_by_model))

@@ -109,6 +109,16 @@ async def test_answers_outlast_the_cache_and_serve_a_batch_from_python(asked):
     assert (report.reused, sorted(asked[LUNA])) == (6, list(range(10)))
 
 
+def test_the_command_names_the_instructions_file(cli, asked):
+    Path("rules.md").write_text("Be fair.")
+    ran = cli(*EVAL, "--expect", "label", "-m", SOL, "--sample", 3, "--instructions-file", "rules.md")
+    assert "'Mood? {text}' --instructions-file rules.md -m" in ran.stdout
+
+
+def test_labels_that_match_no_answer_get_a_hint(cli, asked):
+    assert "add -o answers.csv" in cli(*EVAL, "--expect", "stars", "-m", SOL, "--sample", 3).stdout
+
+
 def test_repeated_ids_are_refused_since_they_would_be_drawn_together(cli, backend):
     Path("in.csv").write_text("id,text\n" + "".join(f"shop {n // 20},review {n}\n" for n in range(100)))
     ran = cli(*EVAL, "-m", SOL, "-m", LUNA, "--sample", 10)
@@ -128,6 +138,7 @@ def test_without_labels_it_is_agreement(cli, asked):
     flags = (*EVAL, "-m", SOL, "-m", LUNA, "--sample", 30)
     ran = cli(*flags, "-o", "side.csv")
     assert f"Agreement with {SOL}" in ran.stdout and "ccuracy" not in ran.output
+    assert re.search(f"{SOL} +reference +- ", ran.stdout)
     wrong = sorted(number for number in asked[LUNA] if number % 3 == 0)
     rows = table("side.csv")
     assert [row["id"] for row in rows if row[LUNA] == "unsure"] == [row["id"] for row in rows[: len(wrong)]]

@@ -25,6 +25,13 @@ def outputs(report):
     return [row.output for row in report.rows()]
 
 
+@pytest.mark.parametrize("convert", [pa.table, pl.from_arrow, pa.Table.to_pandas])
+def test_a_float32_reads_as_it_was_typed(convert):
+    frame = convert(pa.table({"x": pa.array([0.1, None, 16777216], pa.float32())}))
+    report = run_batch_sync(echo(), frame, prompt="<{x}>", skip_empty=True)
+    assert outputs(report) == ["<0.1>", None, "<16777216.0>"]
+
+
 @pytest.mark.parametrize(
     "index", [pd.Index([9, 2, 9], name="key"), pd.MultiIndex.from_tuples([("b", 1), ("a", 2), ("a", 1)])]
 )

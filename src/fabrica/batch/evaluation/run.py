@@ -1,6 +1,5 @@
 """An evaluation from start to end. It is one batch of every candidate on every sampled row, then one for the judge."""
 
-import asyncio
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fabrica.batch.attempt import Answerer
-from fabrica.batch.batch import DEFAULT_CONCURRENCY, Batch, OnProgress, RunOptions, require_concurrency, watch
+from fabrica.batch.batch import DEFAULT_CONCURRENCY, Batch, OnProgress, RunOptions
 from fabrica.batch.checkpoint import Pending
 from fabrica.batch.evaluation.grading import Answer, Grade, grade, judge_prompt
 from fabrica.batch.evaluation.inference import compare
@@ -56,7 +55,6 @@ class Plan:
 
     def __post_init__(self) -> None:
         RunOptions(sample=self.sample, max_credits=self.max_credits)  # for its checks
-        require_concurrency(self.concurrency)
         if self.sample > MAX_SAMPLE:
             raise InputError(f"A sample has at most {MAX_SAMPLE:,} rows, not {self.sample:,}.")
         if not 0 <= self.tolerance < 100:
@@ -162,7 +160,7 @@ class Evaluator:
     async def _run_batch(self, trials: Sequence[tuple[Candidate, Row]], *, judging: bool) -> list[Answer]:
         plan = self._plan
         rows = _Trials(self._rows, trials)
-        executor = _TrialExecutor([candidate.answer for candidate, _ in trials], plan.concurrency)
+        executor = LocalExecutor(rows.answerer_for, plan.concurrency)
         with open_unnamed_checkpoint(self._path) as checkpoint:
             self._checkpoint = str(checkpoint.path)
             await Intake(checkpoint, rows, keep_contents=judging).load()
@@ -173,7 +171,7 @@ class Evaluator:
             else:
                 checkpoint.forget_failures(keep_paid=True)
             batch = Batch(checkpoint, rows, executor, plan.max_credits)
-            await watch(asyncio.create_task(executor.run(batch)), batch, None, plan.on_progress)
+            await batch.run(plan.on_progress)
             report = batch.report()
             self._usage.add_all(report.usage_by_model)
             self._total_credits = report.total_credits
@@ -232,13 +230,7 @@ class _Trials(Rows):
         for candidate, row in self._trials:
             yield replace(row, id=None, scope=candidate.identity.digest)
 
-
-class _TrialExecutor(LocalExecutor):
-    """Has its own answerer for each row. A row with no id is known by its number."""
-
-    def __init__(self, answerers: Sequence[Answerer], concurrency: int) -> None:
-        super().__init__(answerers[0], concurrency)
-        self._answerers = answerers
-
-    def answerer(self, row: Pending) -> Answerer:
-        return self._answerers[int(row.id) - 1]
+    def answerer_for(self, row: Pending) -> Answerer:
+        """A row with no id is known by its number."""
+        candidate, _ = self._trials[int(row.id) - 1]
+        return candidate.answer

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -28,6 +28,12 @@ def frame_of(native: Any) -> Frame:
         raise InputError(f"This table cannot be read as a pandas, polars or PyArrow frame: {error}") from None
     eager: Frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame.clone()
     return eager
+
+
+def rows_in(frame: Frame) -> Iterator[tuple[Any, ...]]:
+    """Its rows as Python values. A float32 is widened through its text, or 0.1 would become 0.10000000149."""
+    narrow = (column for column in frame.iter_columns() if column.dtype == nw.Float32)
+    return frame.with_columns(column.cast(nw.String).cast(nw.Float64) for column in narrow).iter_rows()
 
 
 def native(frame: Frame, library: str | None) -> Any:

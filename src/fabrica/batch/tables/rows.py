@@ -165,8 +165,10 @@ class Rows:
 
 
 def _frame_records(frame: "Frame") -> Iterator[Record]:
+    from fabrica.batch.tables.frames import rows_in
+
     columns = frame.columns
-    for number, values in enumerate(frame.iter_rows(), 1):
+    for number, values in enumerate(rows_in(frame), 1):
         yield number, zip(columns, values, strict=True)
 
 

@@ -1,8 +1,6 @@
 """`fabrica batch`."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
 
 import click
 
@@ -35,12 +33,15 @@ from fabrica.system.settings import Settings
 _OF_THE_WORKER = {*WORKER_KEYS, "provider", "base_url", "allow_tools", "trace_content", "share_mcp"}
 _OF_THE_MANIFEST = ["instructions", "output_schema", "skills", "resources", "skills_on_demand", "tools", "max_steps"]
 _NOT_FOR_A_TEAM = ["max_tokens", "trace", "trace_content", "attach", "mcp_tools", "share_mcp"]
+_ON_TEMPORAL = "attach, or add --cancel to end the batch, which goes on meanwhile"
 _PREVIEW_ROWS = 3
 _PREVIEW_CHARS = 2000
 
 
 @click.command("batch")
-@click.option("--output", "-o", metavar="FILE", help="Where the results go: .xlsx, .csv, .tsv, or else JSON Lines.")
+@click.option(
+    "--output", "-o", metavar="FILE", help="Where the results go: .xlsx, .csv, .tsv, .parquet, or else JSON Lines."
+)
 @input_options
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N rows, as a trial.")
 @click.option("--sample", type=click.IntRange(1), metavar="N", help="Run only N random rows, as a trial.")
@@ -103,9 +104,8 @@ def command(
         job = job.sharing_mcp()
     identity = None if cancel else job.identity()
     executor = job.executor(temporal, concurrency, detach=detach, cancel=cancel)
-    with showing_progress() as show:
-        work = execute(executor, rows, output, identity, options, show)
-        report = _run(job.closing(work), on_temporal=bool(temporal))
+    with showing_progress(_ON_TEMPORAL if temporal else "resume") as show:
+        report = asyncio.run(job.closing(execute(executor, rows, output, identity, options, show)))
     _summarise(report, output, as_json=as_json)
     if not cancel:
         _advise(report, given_flags(["limit", "sample"]), can_wait=not quota_refusal(settings))
@@ -141,15 +141,6 @@ def _show_preview(rows: Rows, count: int, options: RunOptions, *, as_json: bool)
         say(f"--- {rows.unit} {row.line} ---\n{clip(row.prompt, _PREVIEW_CHARS)}{attached}")
     left_out = f", {skipped:,} of them skipped" if skipped else ""
     say(f"\n{rows.name} has {total:,} row{'s' * (total > 1)}{left_out}. Nothing was sent or written.")
-
-
-def _run(work: Coroutine[Any, Any, BatchReport], *, on_temporal: bool) -> BatchReport:
-    try:
-        return asyncio.run(work)
-    except KeyboardInterrupt:
-        again = "attach, or add --cancel to end the batch, which goes on meanwhile" if on_temporal else "resume"
-        note(f"Finished rows are kept. Run the same command to {again}.")
-        raise
 
 
 def _summarise(report: BatchReport, output: str, *, as_json: bool) -> None:

@@ -10,12 +10,13 @@ import click
 
 from fabrica.app.batch_job import BatchJob
 from fabrica.app.spec import AgentSpec
-from fabrica.app.wording import counted, credits_text
+from fabrica.app.wording import counted
 from fabrica.batch.evaluation.report import CandidateReport, Evaluation, by_cost
 from fabrica.batch.evaluation.run import DEFAULT_SAMPLE, DEFAULT_TOLERANCE, MAX_SAMPLE, Evaluator, Plan, split_effort
 from fabrica.cli.agent_options import agent_options
 from fabrica.cli.batch.options import Input, concurrency_option, input_options, refuse, require_approvals
 from fabrica.cli.batch.progress import cost, duration, projected_cost, showing_progress
+from fabrica.cli.ledger import credits_cell
 from fabrica.cli.options import given_flags, json_option, provider_flags
 from fabrica.cli.output import fail, note, print_json, report_usage, say, say_table
 from fabrica.core.usage import UsageTally
@@ -95,11 +96,7 @@ def command(
     rows = given.rows(job.template(given.prompt, given.attach), job)
     with showing_progress() as show:
         plan = Plan(seed=given.seed, max_credits=spec.max_credits, on_progress=show, **flags)
-        try:
-            evaluation = asyncio.run(Evaluator(candidates, grader, rows, plan).run())
-        except KeyboardInterrupt:
-            note("Finished rows are kept. Run the same command to resume.")
-            raise
+        evaluation = asyncio.run(Evaluator(candidates, grader, rows, plan).run())
     note(f"This run used {cost(UsageTally().add_all(evaluation.usage_by_model).total)}.")
     report_usage(evaluation.usage_by_model)
     choice = evaluation.recommended or _best(evaluation)
@@ -127,7 +124,10 @@ def _show(evaluation: Evaluation, plan: Plan, batch: str | None) -> None:
         f"{evaluation.metric.capitalize()}{reference} on {evaluation.scored:,} of {counted(evaluation.total, 'row')}:\n"
     )
     header = ["Candidate", evaluation.metric.capitalize(), "95% interval", "Failed", "Credits/1,000", "Latency"]
-    say_table([[*header, "Whole file"], *map(_table_row, candidates)])
+    rows = [_table_row(candidate) for candidate in candidates]
+    if evaluation.metric == "agreement":  # it agrees with itself, and that is no estimate
+        rows[0][1:3] = ["reference", "-"]
+    say_table([[*header, "Whole file"], *rows])
     say()
     for candidate in candidates:
         if len(candidate.fields) > 1:
@@ -146,13 +146,11 @@ def _show(evaluation: Evaluation, plan: Plan, batch: str | None) -> None:
 
 def _table_row(candidate: CandidateReport) -> list[str]:
     low, high = candidate.interval
-    per_1000 = whole = "-"
-    if candidate.credits_per_1000 is not None:
-        per_1000 = credits_text(candidate.credits_per_1000).removesuffix(" credits")
+    whole = "-"
     if projection := candidate.projection:
         whole = f"{projected_cost(projection)}, {duration(projection.seconds)}"
     scores = [f"{candidate.score:.1%}", f"{low:.1%} to {high:.1%}", f"{candidate.failed:,}"]
-    return [candidate.name, *scores, per_1000, f"{candidate.latency:.1f} s", whole]
+    return [candidate.name, *scores, credits_cell(candidate.credits_per_1000), f"{candidate.latency:.1f} s", whole]
 
 
 def _advice(evaluation: Evaluation, plan: Plan) -> Iterator[str]:
@@ -172,6 +170,8 @@ def _advice(evaluation: Evaluation, plan: Plan) -> Iterator[str]:
         elif candidate in undecided[:1]:
             yield f"The sample is too small to tell whether {candidate.name} is {within}."
             yield _remedy(candidate, evaluation)
+    if not any(candidate.score for candidate in ranked):
+        yield "No answer counts as right. To see why, add -o answers.csv; the answers are not paid for again."
     yield "No candidate is recommended."
 
 
@@ -192,7 +192,7 @@ def _batch_command(name: str, source: str, settings: Settings) -> str:
     kept = given_flags(context.params) - _NOT_FOR_THE_BATCH - ({"reasoning_effort"} if effort else set())
     words = ["fabrica", "batch", source]
     for parameter in context.command.params:
-        if parameter.name in kept:
+        if parameter.name in kept and values[parameter.name] != "":  # as --instructions-file leaves --instructions
             words += _flag(parameter, values[parameter.name])
     words += ["-m", model, *(["--reasoning-effort", effort] if effort else [])]
     path = Path("rows.jsonl" if source == "-" else source)

@@ -24,7 +24,8 @@ class _Figures:
 
     def describe(self, report: BatchReport) -> tuple[str, str]:
         """The pace, and the cost."""
-        done, samples = report.succeeded + report.failed, self._samples
+        done = report.succeeded + report.failed
+        samples = self._samples
         samples.append((report.seconds, done))
         while len(samples) > 2 and samples[1][0] < report.seconds - _RATE_SECONDS and samples[1][1] < done:
             samples.popleft()
@@ -48,9 +49,15 @@ class _Figures:
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[BatchReport], None]]:
-    with (_bar if sys.stderr.isatty() else _log)(_Figures()) as show:
-        yield show
+def showing_progress(again: str = "resume") -> Iterator[Callable[[BatchReport], None]]:
+    """After Ctrl-C it says what running the command `again` will do."""
+    display = _bar if sys.stderr.isatty() else _log
+    try:
+        with display(_Figures()) as show:
+            yield show
+    except KeyboardInterrupt:
+        note(f"Finished rows are kept. Run the same command to {again}.")
+        raise
 
 
 def cost(usage: Usage) -> str:
@@ -64,7 +71,9 @@ def projected_cost(projection: Projection) -> str:
 
 def duration(seconds: float) -> str:
     hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min" if seconds >= 100 else f"{seconds:.0f} s"
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min" if seconds >= 100 else f"{seconds:.0f} s"
 
 
 @contextmanager

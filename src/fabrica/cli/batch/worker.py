@@ -25,7 +25,7 @@ from fabrica.cli.output import note
 from fabrica.cli.signals import leave_terminal, stop_signals
 from fabrica.system.settings import Settings
 
-_OF_THE_BATCH = [*BATCH_KEYS, *SKILL_KEYS]
+_OF_THE_BATCH = [*BATCH_KEYS, *SKILL_KEYS, "instructions_file"]
 
 
 @click.command("worker")
@@ -82,7 +82,7 @@ def command(
 
 
 async def _until_signalled(serving: Coroutine[Any, Any, None], farewell: str) -> int | None:
-    task, loop = asyncio.create_task(serving), asyncio.get_running_loop()
+    task = asyncio.create_task(serving)
     received: list[int] = []
 
     def stop(number: int) -> None:
@@ -93,12 +93,12 @@ async def _until_signalled(serving: Coroutine[Any, Any, None], farewell: str) ->
         task.cancel()
 
     for number in (signal.SIGINT, *stop_signals()):
-        loop.add_signal_handler(number, stop, number)
+        task.get_loop().add_signal_handler(number, stop, number)
     with suppress(asyncio.CancelledError):
         await task
     return received[-1] if received else None
 
 
 for _parameter in command.params:
-    if _parameter.name in _OF_THE_BATCH and isinstance(_parameter, click.Option):
+    if _parameter.name in (*_OF_THE_BATCH, "max_credits") and isinstance(_parameter, click.Option):
         _parameter.hidden = True
