@@ -100,9 +100,10 @@ def _unpacked_size(data: bytes) -> int:
 
 
 def _failure(status: int) -> str:
-    if status == workbook_reader.LOCKED:
-        return "has a password. Save a copy without one."
     fix = "Delete any stray cell far from the table (Ctrl+End goes to the last one), or save it as CSV."
     if status == workbook_reader.UNREADABLE:
-        return f"is a spreadsheet that is damaged or too large, or another kind of archive. {fix}"
+        return (
+            "is a spreadsheet that is damaged or too large, or another kind of archive. If it has a password, save a "
+            f"copy without one. {fix}"
+        )
     return f"cannot be read within {MAX_MEMORY_BYTES >> 20:,} MiB of memory and {MAX_CPU_SECONDS} seconds. {fix}"

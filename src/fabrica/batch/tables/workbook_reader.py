@@ -28,8 +28,7 @@ from fabrica.batch.tables.number_format import formatted, plain
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
-UNREADABLE = 3  # exit statuses
-LOCKED = 4
+UNREADABLE = 3  # the exit status; Calamine does not tell a password from damage when it reads a stream
 
 
 def shown(value: object) -> str:
@@ -118,7 +117,7 @@ def _print_rows(wanted: str | None) -> None:
 
 
 def main(memory: str, seconds: str, sheet: str | None = None) -> None:
-    from python_calamine import CalamineError, PasswordError
+    from python_calamine import CalamineError
 
     with suppress(ImportError, ValueError, OSError):  # a system without such limits, or with lower ones
         import resource
@@ -128,8 +127,6 @@ def main(memory: str, seconds: str, sheet: str | None = None) -> None:
         resource.setrlimit(resource.RLIMIT_CPU, (int(seconds), int(seconds)))
     try:
         _print_rows(sheet)
-    except PasswordError:
-        sys.exit(LOCKED)
     except (CalamineError, zipfile.BadZipFile, ParseError, KeyError, ValueError):
         sys.exit(UNREADABLE)
 
