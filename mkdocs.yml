@@ -33,6 +33,7 @@ markdown_extensions:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - Recipes: recipes.md
   - Guides:
       - Set up:
           - guides/sign-in.md
@@ -69,9 +70,14 @@ nav:
       - reference/limits.md
       - reference/undo.md
       - reference/credits.md
+      - reference/providers.md
+      - reference/tools.md
       - reference/git-tools.md
+      - reference/mcp.md
+      - reference/batch.md
       - reference/manifest.md
       - reference/fabric-api.md
+      - reference/router.md
       - reference/migrating.md
       - Python API:
           - fabrica: reference/api.md
@@ -100,5 +106,4 @@ nav:
       - background/performance.md
       - background/scale.md
       - background/architecture.md
-      - background/router-internals.md
       - observations/README.md

@@ -46,6 +46,8 @@ class Reader:
         elif line.endswith("[y/N] y"):
             self.wait_for(line.removesuffix(" y"))
             self.enter("y")
+            self.wait_for(line)
+            return  # the answered question is drawn again, higher up, so its line's number is not kept
         if line not in ("", "..."):
             self.lines_read = self.wait_for(line)
 

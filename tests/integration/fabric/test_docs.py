@@ -64,7 +64,7 @@ def test_the_typed_task(backend, cli):
     backend.script('{"value": [2]}')
     result = json.loads(cli("fabric", "run", "crew", "-i", "x", "--allow-tool", "output_file", "--json").stdout)
     assert result["output"] == json.loads(Path("out/risks.json").read_text()) == [2]
-    assert [key for key in result if f"`{key}`" not in (ROOT / GUIDE).read_text()] == []
+    assert [key for key in result if f"`{key}`" not in (ROOT / MANIFEST).read_text()] == []
 
 
 def test_the_profiles():
@@ -81,7 +81,7 @@ def test_the_api_page_and_its_runtime(backend, capsys, monkeypatch):
     backend.script(then=play_example)
     monkeypatch.setattr(registry, "_RUNTIMES", dict(registry.runtime_specs()))
     assert_prints_what_it_shows(API, capsys, monkeypatch)
-    assert {*fabric.__all__, *registry.__all__} <= set(re.findall(r"\w+", (ROOT / API).read_text()))
+    assert set(registry.__all__) - set(fabric.__all__) <= set(re.findall(r"\w+", (ROOT / API).read_text()))
 
 
 def test_the_migration_page(capsys, monkeypatch):

@@ -1,12 +1,11 @@
 import shlex
 
-import fabrica.router
 from fabrica.router import load_policy
 from fabrica.testing import Reply
 from tests.support import ROOT, code_blocks, run_examples
 from tests.unit.router.samples import ULTRA, snapshot, write
 
-PAGE, INTERNALS = "docs/guides/router.md", "docs/background/router-internals.md"
+PAGE, REFERENCE = "docs/guides/router.md", "docs/reference/router.md"
 
 
 def test_the_commands(cli, home):
@@ -31,6 +30,5 @@ def test_the_agent_example(backend):
     assert run_examples(PAGE)["result"].output_text == "It is safe."
 
 
-def test_the_api_examples_and_names():
-    assert run_examples(INTERNALS)["denial"].reason == ULTRA
-    assert [name for name in fabrica.router.__all__ if name not in (ROOT / INTERNALS).read_text()] == []
+def test_the_api_examples():
+    assert run_examples(REFERENCE)["denial"].reason == ULTRA

@@ -31,7 +31,7 @@ def test_the_exemption(home):
 
 def test_the_patch():
     make({"cart.py": "def total(prices):\n    return sum(prices)\n"})
-    coder()("apply_patch", input=code_blocks(PAGE, "diff")[0])
+    coder()("apply_patch", input=code_blocks("docs/reference/tools.md", "diff")[0])
     assert tree() == {
         "notes.txt": b"Prices include tax.\n",
         "shop/cart.py": b"def total(prices):\n    return sum(prices) * 1.2\n",

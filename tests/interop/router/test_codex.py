@@ -68,7 +68,7 @@ def test_the_docs_list_this_version(codex):
     version = subprocess.run([codex.program, "--version"], capture_output=True, text=True, check=True).stdout.split()[
         -1
     ]
-    assert f"| {version} |" in (ROOT / "docs/guides/router.md").read_text()
+    assert f"| {version} |" in (ROOT / "docs/reference/router.md").read_text()
 
 
 @both_versions
