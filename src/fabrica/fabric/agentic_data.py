@@ -122,7 +122,11 @@ class AgenticData(_Data):
         return runner.call_capability(capability, *arguments, **keywords)
 
     def vendor_tools(self, provider: str | None = None, *, include_unavailable: bool = True) -> list[VendorTool]:
-        """Every operation that a model could call, those that delete too. Pass on only the ones you want."""
+        """Every operation that a model could call, those that delete too. Pass on only the ones you want.
+
+        A tool's schema is its operation's signature, without `execution_role_arn` and `role_session_name`. Its provider
+        is opened at the first call.
+        """
         return vendor_tools(self, provider, include_unavailable=include_unavailable)
 
     def __getattr__(self, name: str) -> Any:

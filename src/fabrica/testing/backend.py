@@ -75,6 +75,10 @@ class LoopbackBackend(Script[Request]):
     Under `codex_url` it wants a login and a well-formed request. Under `openai_url` it takes any Responses or Chat
     Completions request. With a `context_window`, it refuses a request of more tokens, at four characters a token.
 
+    Under `codex_url` it refuses unsupported parameters, a system message, a call without a result, a schema that is not
+    strict, a bad image, another model's reasoning and an unknown model. Its WebSocket remembers only a connection's
+    latest response. A model that you point at it writes nothing to your ledger.
+
     Attributes:
         account: The made-up account: its `models`, `used_percent` and tokens.
         rules: Further checks, each a function from a model request to the `Fault` that refuses it, or None.

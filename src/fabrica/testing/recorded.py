@@ -20,6 +20,10 @@ from fabrica.testing.recording import Recording
 class RecordedModel(Model):
     """Records a model's answers in a file, and replays them offline.
 
+    The file has the `format` `fabrica-recording` and the `version` 1. Each request lists only what is new since the one
+    that it continues, and an image or a PDF stands as its digest. Several models and processes may record into one
+    file.
+
         agent = Agent(model=RecordedModel("tests/refund.json", model=CodexModel()))  # records what the file lacks
         agent = Agent(model=RecordedModel("tests/refund.json"))  # replays, with no login and no network
 

@@ -1,4 +1,8 @@
-"""Real OpenAI SDK clients whose Responses and Chat Completions calls run on a Fabrica model, in this process."""
+"""Real OpenAI SDK clients whose Responses and Chat Completions calls run on a Fabrica model, in this process.
+
+The efforts `none` and `minimal` become `low`. A failure is the SDK's own exception, with Fabrica's error code as its
+`code`, and the SDK's `timeout` holds.
+"""
 
 from typing import TYPE_CHECKING
 

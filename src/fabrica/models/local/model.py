@@ -27,6 +27,18 @@ _LOOP_CHARS, _LONGEST_LOOP = 1200, 300
 class LocalModel(Model):
     """A model that runs on this machine, with no account and no server to start. It needs the extra `local`.
 
+    Of a repository's GGUF files it takes Q4_K_M, else Q8_0, else Q4_0, else the smallest. Safetensors are converted to
+    Q8_0 if they have the Llama architecture, a chat template and a byte-level tokenizer; others are refused before the
+    download. Conversion is checked with SmolLM2 and a synthetic Llama 3, and GGUF repositories only against a loopback
+    hub. A cached model is never updated: delete its folder under `models/` to fetch it again. To follow Fabrica's
+    proxies and certificates, the first download replaces the HTTP client of `huggingface_hub` in your process.
+
+    llama.cpp runs in a child process until your program exits, on a loopback port with a random key. The default model
+    always picks the likeliest token, and the reasoning effort is ignored. A reply may fill a quarter of the window (at
+    least 256 tokens), or `max_output_tokens`. A longer one, or one that only repeats itself, fails with `incomplete`.
+    Tool calls are native if the chat template knows tools and there is no output schema. Otherwise each reply is one
+    call or the answer, and is not streamed.
+
     Args:
         name: A GGUF file, or a Hugging Face repository with an optional quantization, as in `owner/model:Q8_0`.
             By default a small starter model. It is fetched and loaded at the first request.

@@ -32,6 +32,16 @@ _LATE = (
 class McpTools(Toolset):
     """The tools of MCP servers, for an agent's `tools`. Each run starts the servers for itself, and stops them.
 
+    A tool is called `mcp__SERVER__TOOL`, adjusted and given a checksum if that name is too long or not allowed. Its
+    schema is rewritten into what the model's API accepts, by rules taken from public reports, and the server still
+    checks the arguments. The model gets a result's text, images, PDFs and structured content, and a line that describes
+    anything else. No link is opened.
+
+    A call that fails or times out is an error result, and the run goes on. A local server that dies is not restarted
+    within the run. After a hosted server's session breaks, the next call starts a new one, without the old one's state.
+    With SDK 1.x, an HTTP reply that is cut off fails only at its timeout. At the end of a run, a server's input is
+    closed, and its process group gets SIGTERM after a second and SIGKILL after another.
+
         Agent(tools=[McpTools(load_mcp_config("mcp.json"), only=["docs", ("tracker", "search")])])
 
     Args:
