@@ -102,7 +102,7 @@ class Blueprint:
         _check_arguments(instructions, check, options)
         require_positive(compact_at=options.get("compact_at"))
         self.options = options
-        self._typing = {"output_type": output_type, "deps_type": deps_type, "check": check}
+        self._given = {"instructions": instructions, "output_type": output_type, "deps_type": deps_type, "check": check}
         self.name = options.get("name", "agent")
         self.instructions = instructions
         self.budget = Budget(
@@ -129,13 +129,13 @@ class Blueprint:
 
     def changed(self, **changes: Any) -> "Blueprint":
         """A copy with other arguments, which are checked as the first ones were."""
-        arguments: dict[str, Any] = {**self._typing, **self.options, "name": self.name}
+        arguments: dict[str, Any] = {**self._given, **self.options}
         if changes.keys() & {"model", "default_model"}:
             arguments.pop("model", None)
             arguments.pop("default_model", None)
         arguments.update(changes)
-        output_type, deps_type, check = (arguments.pop(name) for name in self._typing)
-        twin = Blueprint(self.instructions, output_type, deps_type, check, cast(AgentOptions, arguments))
+        given = {name: arguments.pop(name) for name in self._given}
+        twin = Blueprint(**given, options=cast(AgentOptions, arguments))
         if not changes.keys() & {"model", "default_model", "mode", "state_models", "quota_reserve", "wait_for_quota"}:
             twin.models = self.models  # they hold the settings, a connection, or a local model's weights
             twin._guard = self._guard

@@ -35,7 +35,7 @@ else:  # for `default=`
 
 __all__ = ["Agent", "AgentOptions", "Compaction", "Handoff", "Prompt", "Tool"]
 
-_ASSIGNABLE = {*AgentOptions.__optional_keys__, "output_type", "deps_type", "check"} - {"name"}
+_ASSIGNABLE = {*AgentOptions.__optional_keys__, "instructions", "output_type", "deps_type", "check"}
 OutputT = TypeVar("OutputT")
 DepsT = TypeVar("DepsT", default=Any)
 TypedInstructions = str | Callable[[], str | Awaitable[str]] | Callable[[RunContext[DepsT]], str | Awaitable[str]]
@@ -140,28 +140,12 @@ class Agent(Generic[OutputT, DepsT]):
         check: object = None,
         **options: Unpack[AgentOptions],
     ) -> None:
+        self.name = options.get("name", "agent")
+        self.instructions = instructions
         self.output_type = output_type
         self.max_credits = options.get("max_credits")
         self._blueprint = Blueprint(instructions, output_type, deps_type, check, options)
         vars(self)["tools"] = tuple(options.get("tools") or ())  # to be read; assigning it would rebuild the agent
-
-    @property
-    def name(self) -> str:
-        """What the agent is called in results, tools and spans."""
-        return self._blueprint.name
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self._blueprint.name = name
-
-    @property
-    def instructions(self) -> Instructions:
-        """The instructions as they were given. A change holds from the next run on."""
-        return self._blueprint.instructions
-
-    @instructions.setter
-    def instructions(self, instructions: Instructions) -> None:
-        self._blueprint.instructions = instructions
 
     async def run(
         self,
@@ -318,7 +302,7 @@ class Agent(Generic[OutputT, DepsT]):
         return self._blueprint.describe()
 
     def __copy__(self) -> Self:
-        """So that a copy's `name` and `instructions` are its own."""
+        """So that what is assigned to a copy does not change this agent."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _blueprint=copy.copy(self._blueprint))
         return twin

@@ -147,8 +147,8 @@ def make_plan(
         )
     skill = commit_skill(options.skill, options.skill_roots, repository.folder)
     brief = skill.folder is None and context_window <= _SMALL_WINDOW
-    rules = body_for_model(skill, skill.body, settings)
-    instructions = prompts.WRITE_BRIEFLY if brief else prompts.writing_instructions(rules)
+    skill_text = body_for_model(skill, skill.body, settings)
+    instructions = prompts.WRITE_BRIEFLY if brief else prompts.writing_instructions(skill_text)
     rules = load_rules(repository.root)
     instructions += prompts.commitlint(rules.describe())
     background = _background(repository, options, snapshot)

@@ -130,8 +130,6 @@ class Toolbox:
         return Admitted(call, tool, work)
 
     async def _invoke(self, tool: RegisteredTool, arguments: Mapping[str, Any]) -> object:
-        if self.rules.timeout is None:
-            return await threads.call(tool.handler, arguments)
         try:
             async with asyncio.timeout(self.rules.timeout) as clock:
                 return await threads.call(tool.handler, arguments)

@@ -50,6 +50,11 @@ class Answer:
         return "\n\n".join(text for item in self.response.items if isinstance(item, Reasoning) for text in item.summary)
 
 
+def overflow_as(exception: Callable[[str], Exception]) -> Callable[[ModelError], Exception | None]:
+    """A `translate` for a framework that acts only on a full context."""
+    return lambda error: exception(str(error)) if error.code == "context_length_exceeded" else None
+
+
 class Bridge:
     """The model behind an adapter, loaded at its first use.
 

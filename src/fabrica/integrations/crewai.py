@@ -7,11 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from fabrica.core import threads
-from fabrica.core.errors import ModelError
 from fabrica.core.messages import ToolCallRequest
 from fabrica.core.ports import Model, ModelSettings
 from fabrica.core.tools import RegisteredTool, ToolDefinition
-from fabrica.integrations.bridge import Answer, Bridge
+from fabrica.integrations.bridge import Answer, Bridge, overflow_as
 from fabrica.integrations.memo import Memos
 from fabrica.integrations.prompt import Content, Image, Prompt, definition_of, model_settings, unsupported
 from fabrica.integrations.tools import run_tool
@@ -53,7 +52,9 @@ class FabricaLLM(BaseLLM):  # type: ignore[misc]
     _memos: Memos  # CrewAI rebuilds its messages, and keeps nothing of ours
 
     def __init__(self, model: Model | str | None = None, **fields: Any) -> None:
-        bridge = Bridge(model, _translated)
+        bridge = Bridge(
+            model, overflow_as(lambda cause: LLMContextLengthExceededError(f"context length exceeded: {cause}"))
+        )
         super().__init__(**{**fields, "model": bridge.name, "provider": "fabrica"})
         self._bridge = bridge
         self._memos = Memos()
@@ -235,10 +236,3 @@ def _parsed(text: str, response_model: type[BaseModel] | None) -> str | BaseMode
     with suppress(ValidationError):  # CrewAI repairs text that does not fit
         return response_model.model_validate_json(text) if response_model else text
     return text
-
-
-def _translated(error: ModelError) -> Exception | None:
-    if error.code != "context_length_exceeded":
-        return None
-    translated: Exception = LLMContextLengthExceededError(f"context length exceeded: {error}")
-    return translated

@@ -5,12 +5,11 @@ from contextlib import aclosing
 from operator import itemgetter
 from typing import Any
 
-from fabrica.core.errors import ModelError
 from fabrica.core.messages import ToolCallRequest
 from fabrica.core.ports import Model
 from fabrica.core.threads import iterate_sync, run_sync
 from fabrica.core.tools import RegisteredTool
-from fabrica.integrations.bridge import Answer, Bridge
+from fabrica.integrations.bridge import Answer, Bridge, overflow_as
 from fabrica.integrations.prompt import Content, Image, Prompt, definition_of, model_settings, unsupported
 from fabrica.integrations.tools import run_tool
 from fabrica.system.extras import require_extra
@@ -51,7 +50,7 @@ class FabricaChatModel(BaseChatModel):
     bridge: Bridge = Field(exclude=True, repr=False)  # a field, because `configurable_fields` rebuilds from those
 
     def __init__(self, model: Model | str | None = None, **fields: Any) -> None:
-        bridge = Bridge(model or fields.pop("model_name", None), _translated)
+        bridge = Bridge(model or fields.pop("model_name", None), overflow_as(ContextOverflowError))
         super().__init__(**{"bridge": bridge, "settings": model_settings(fields), **fields})
 
     @property
@@ -257,7 +256,3 @@ def _details(answer: Answer) -> dict[str, Any]:
             output_token_details={"reasoning": usage.reasoning_tokens},
         ),
     }
-
-
-def _translated(error: ModelError) -> Exception | None:
-    return ContextOverflowError(str(error)) if error.code == "context_length_exceeded" else None

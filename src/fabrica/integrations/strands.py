@@ -7,13 +7,12 @@ from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, TypeVar
 
-from fabrica.core.errors import ModelError
 from fabrica.core.images import data_url
 from fabrica.core.messages import ToolCallRequest
 from fabrica.core.ports import Model
 from fabrica.core.records import to_json
 from fabrica.core.tools import RegisteredTool, ToolDefinition
-from fabrica.integrations.bridge import Answer, Bridge
+from fabrica.integrations.bridge import Answer, Bridge, overflow_as
 from fabrica.integrations.prompt import Content, Image, Prompt, model_settings, unsupported
 from fabrica.integrations.tools import run_tool
 from fabrica.system.extras import require_extra
@@ -56,7 +55,7 @@ class FabricaStrandsModel(StrandsModel):
         reasoning_effort: str | None = None,
         **model_config: Any,
     ) -> None:
-        self._bridge = Bridge(model, _translated)
+        self._bridge = Bridge(model, overflow_as(ContextWindowOverflowException))
         self._config: dict[str, Any] = {"streaming": streaming, "reasoning_effort": reasoning_effort}
         self.update_config(**model_config)
 
@@ -73,7 +72,7 @@ class FabricaStrandsModel(StrandsModel):
     def update_config(self, **model_config: Any) -> None:
         """Change `model_id`, `streaming`, `reasoning_effort` or a setting such as `temperature`, for later requests."""
         if "model_id" in model_config:
-            self._bridge = Bridge(model_config.pop("model_id"), _translated)
+            self._bridge = Bridge(model_config.pop("model_id"), overflow_as(ContextWindowOverflowException))
         self._config |= model_config
 
     async def stream(
@@ -197,7 +196,3 @@ def _closing_events(answer: Answer, seconds: float) -> Iterator[StreamEvent]:
             "metrics": {"latencyMs": round(seconds * 1000)},
         }
     }
-
-
-def _translated(error: ModelError) -> Exception | None:
-    return ContextWindowOverflowException(str(error)) if error.code == "context_length_exceeded" else None

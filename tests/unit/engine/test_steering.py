@@ -84,6 +84,10 @@ async def test_an_assigned_argument_takes_effect_and_one_given_to_a_run_does_not
     assert len((await agent.run("alone")).history) == 2 and not cheap.requests[-1].tools
     with pytest.raises(InputError, match="max_steps"):
         agent.max_steps = 0
+    with pytest.raises(InputError, match="instructions"):
+        agent.instructions = ["Be brief."]
+    agent.name, agent.instructions = "b", "Be kind."
+    assert (await agent.run("hi")).agent == "b" and cheap.requests[-1].instructions == "Be kind."
     with pytest.raises(AttributeError):
         agent.tools.append(ping)
 
