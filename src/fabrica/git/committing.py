@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from fabrica.git.changes import Change
 from fabrica.git.diffs import Diffs
 from fabrica.git.repository import GitError, Repository
 from fabrica.git.selection import Selection
-from fabrica.system.process import child_environment
+from fabrica.system.process import child_environment, search_path
 
 _STDERR = 2
 
@@ -64,7 +65,8 @@ def commit(repository: Repository, message: str, flags: Sequence[str] = ()) -> s
         file = Path(folder, "message")
         file.write_text(message + "\n", encoding="utf-8")
         options = ["--quiet", "--cleanup=verbatim", f"--file={file}", *flags]
-        command = ["git", "-c", "i18n.commitEncoding=UTF-8", "commit", *options]
+        program = shutil.which("git", path=search_path()) or "git"  # only its hooks get the whole PATH
+        command = [program, "-c", "i18n.commitEncoding=UTF-8", "commit", *options]
         with subprocess.Popen(command, cwd=repository.folder, env=child_environment(), stdout=_STDERR) as git:
             try:
                 status = git.wait()
