@@ -199,6 +199,14 @@ def test_a_tracked_unchanged_secret_is_a_fixture():
     assert shell.run("cat tests/key.pem").details.output == "KEY=[masked secret]"
 
 
+def test_a_copy_of_a_template_is_open_until_it_differs():
+    make({".env.example": "PORT=1\n"})
+    shell = Shell()
+    assert shell.succeeding("cp .env.example .env", "cat .env") == ["cp .env.example .env", "cat .env"]
+    make({".env": f"PORT=1\nKEY={SECRET}\n"})
+    assert not shell.succeeding("cat .env", "rm .env")
+
+
 def test_a_projects_npmrc_is_readable_without_its_tokens():
     text = f"save-exact=true\n//registry.example/:_authToken={SECRET}\n"
     make({".npmrc": text})

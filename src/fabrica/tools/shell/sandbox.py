@@ -20,6 +20,7 @@ from fabrica.tools.shell.repositories import Repository, content_ids
 PLAIN_OUTPUT = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "PYTHONUNBUFFERED": "1"}
 _PACKAGE_FOLDERS = ("node_modules", "site-packages")  # their .pem files are public, and needed
 _NPM_SETTINGS = ".npmrc"
+_TEMPLATE_SUFFIXES = (".example", ".sample", ".template")
 
 
 @dataclass
@@ -60,6 +61,7 @@ def sandbox_for(
     hidden, redacted = _withheld(workspace, survey)
     env = passed_variables(workspace.settings, network=network) | PLAIN_OUTPUT
     env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # the workspace is a mount of its own
+    env.setdefault("UV_LINK_MODE", "copy")  # it cannot link from its cache's mount, and would warn each time
     _keep_pnpm_store(places, env)
     sandbox = Sandbox(
         roots[0],
@@ -100,11 +102,12 @@ def _withheld(workspace: Workspace, survey: Survey) -> tuple[list[str], dict[Pat
 
 
 def _fixtures(files: Sequence[str], repositories: Sequence[Repository]) -> list[str]:
-    """Those that Git's history shows anyway, and their copies, such as a build makes."""
+    """Those that Git's history shows anyway, their copies, such as a build makes, and copies of a template."""
     committed: dict[str, str] = {}
     for repository in repositories:
         committed |= repository.committed(files)
     public = set(committed.values())
+    public.update(*(content_ids(path + suffix) for path in files for suffix in _TEMPLATE_SUFFIXES))
     return [path for path in files if path in committed or (public and public & content_ids(path))]
 
 
