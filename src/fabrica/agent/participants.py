@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from fabrica.engine.output import OutputType
     from fabrica.sessions import Session
 
-# While a tool set opens: the session of the run that it opens for.
-opening_for: "ContextVar[str | Session | None]" = ContextVar("opening_for", default=None)
+# While a tool set opens: the context and the session of the run that it opens for.
+opening_for: "ContextVar[tuple[RunContext[Any], str | Session | None]]" = ContextVar("opening_for")
 
 
 class Participants:
@@ -77,7 +77,7 @@ class Participants:
     async def _open_tools(self, place: "_Place") -> Toolbox:
         agent = place.agent
         tools = list(agent.tools)
-        token = opening_for.set(self._first.options.get("session"))
+        token = opening_for.set((self._context, self._first.options.get("session")))
         try:
             for toolset in agent.toolsets:
                 tools += await self._resources.enter_async_context(toolset.open())

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fabrica.app.conversation import Conversation, User
+from fabrica.app.conversation import Conversation, User, new_session_name
 from fabrica.app.spec import AgentSpec
 from fabrica.cli.agent_options import conversation_options
 from fabrica.cli.options import json_option, model_options, stack
@@ -51,6 +51,8 @@ def command(
     messages = opening_messages(**prompt)
     if not messages:
         raise click.UsageError('There is no prompt. Try: fabrica run "Say hello"')
+    if session is None and spec.can_write:  # undo needs one
+        session = new_session_name(spec)
     answer(messages, spec, settings, session, as_json=as_json, as_events=as_events)
 
 

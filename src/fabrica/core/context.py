@@ -17,6 +17,7 @@ from fabrica.core.usage import Usage, UsageTally
 
 if TYPE_CHECKING:
     from fabrica.core.ports import Model
+    from fabrica.core.recording import Recorder
 
 DepsT_co = TypeVar("DepsT_co", covariant=True)
 _current: ContextVar["RunContext[Any] | None"] = ContextVar("current_run", default=None)
@@ -62,6 +63,7 @@ class RunContext(Generic[DepsT_co]):
     on_child_event: Callable[[str, Event], None] | None = field(default=None, init=False)  # the agent, its event
     paused_child: History | None = field(default=None, init=False)  # the agent that this call is to resume
     resources: AsyncExitStack | None = field(default=None, init=False)  # closed when the run ends
+    recorder: "Recorder | None" = field(default=None, init=False)  # of undo; a child's work is its parent's turn
     _tally: UsageTally = field(default_factory=UsageTally, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)  # children may run on other threads
 
@@ -70,6 +72,8 @@ class RunContext(Generic[DepsT_co]):
             self.deps = self.parent.deps
         if self.project is None and self.parent:
             self.project = self.parent.project
+        if self.parent:
+            self.recorder = self.parent.recorder
 
     def report_progress(self, text: str) -> None:
         """Add a `progress` event to the run's stream, and to its parents'. The model does not see it. Thread-safe."""

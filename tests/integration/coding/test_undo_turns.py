@@ -141,6 +141,17 @@ def test_child_agents_and_the_users_own_tools_belong_to_the_turn():
     assert (undone.removed, undone.contested) == (["ran", "stamped", "written"], ["ran", "stamped"])
 
 
+@pytest.mark.parametrize("is_coder", [False, True])
+def test_what_follows_a_handoff_belongs_to_the_same_turn(is_coder):
+    if is_coder:
+        target = coder(run("touch later"), "Done.", session=None)
+    else:
+        tools = workspace_tools(".", shell=True, approved=["shell"])
+        target = Agent(model=ScriptedModel(run("touch later"), "Done."), tools=tools)
+    coder(apply("*** Add File: first", "+x"), Reply.call("go"), tools=[target.as_handoff("go")]).run_sync("Go")
+    assert asyncio.run(history().undo()).removed == ["first", "later"]
+
+
 def test_a_session_that_is_given_to_one_run_gets_that_turn():
     coder(apply("*** Add File: a", "+x"), "Done.", session=None).run_sync("Write", session="t")
     assert asyncio.run(history("t").undo()).removed == ["a"]
@@ -151,6 +162,14 @@ def test_the_write_tools_of_run_can_be_undone_in_a_session(backend, cli):
     backend.script(Reply.call("write_file", path="a", content="x"), "Done.")
     assert "sessions undo s" in cli("run", "--session", "s", "--tools", "write", "--approve", "write", "Go").stderr
     cli("sessions", "undo", "s")
+    assert tree() == {"a": b"mine"}
+
+
+def test_a_run_that_can_write_gets_a_session_for_undo(backend, cli):
+    make({"a": "mine"})
+    backend.script(Reply.call("write_file", path="a", content="x"), "Done.")
+    answer = json.loads(cli("run", "--tools", "write", "--approve", "write", "--json", "Go").stdout)
+    cli("sessions", "undo", answer["session"])
     assert tree() == {"a": b"mine"}
 
 

@@ -24,7 +24,7 @@ from fabrica.coding.undo.scan import FOLDER
 from fabrica.coding.undo.storage import Storage
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError
-from fabrica.tools.recording import Write
+from fabrica.core.recording import Write
 
 
 class TurnRecorder:

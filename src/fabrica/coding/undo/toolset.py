@@ -18,7 +18,7 @@ from fabrica.core.tools import RegisteredTool, WebSearch
 from fabrica.sessions import Session
 from fabrica.system.settings import Settings
 from fabrica.tools.functions import function_tool
-from fabrica.tools.recording import Recorder, current_recorder
+from fabrica.tools.recording import watching
 
 
 def recorded(tools: Sequence[Tool], folders: Sequence[str | os.PathLike[str]], settings: Settings | None) -> list[Tool]:
@@ -45,28 +45,24 @@ class _RecordedTools(Toolset):
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[RegisteredTool]]:
         async with AsyncExitStack() as resources:
-            recorder = current_recorder.get()  # a child agent's work belongs to its parent's turn
-            if recorder is None and (session := opening_for.get()):
+            context, session = opening_for.get()
+            if session and not context.recorder:
                 session = Session(session) if isinstance(session, str) else session
-                recorder = TurnRecorder(Storage(session, Path(self.folders[0]), self.settings))
+                context.recorder = recorder = TurnRecorder(Storage(session, Path(self.folders[0]), self.settings))
                 await threads.in_thread(recorder.begin)
                 resources.push_async_callback(threads.in_thread, recorder.end)
             tools: list[RegisteredTool] = []
             for each in self.tools:
                 tools += await resources.enter_async_context(each.open()) if isinstance(each, Toolset) else [each]
-            yield [self._recorded(tool, recorder) if recorder and not tool.read_only else tool for tool in tools]
+            yield [self._watched(tool) for tool in tools]
 
-    def _recorded(self, tool: RegisteredTool, recorder: Recorder) -> RegisteredTool:
+    def _watched(self, tool: RegisteredTool) -> RegisteredTool:
         """The workspace tools say what they do. Any other, such as an MCP server's, is watched like a command."""
+        if tool.read_only or isinstance(tool, GatedTool):
+            return tool
 
         async def handler(arguments: Mapping[str, Any]) -> Any:
-            token = current_recorder.set(recorder)
-            try:
-                if isinstance(tool, GatedTool):
-                    return await threads.call(tool.handler, arguments)
-                async with recorder.watching([Path(os.path.realpath(each)) for each in self.folders], confined=False):
-                    return await threads.call(tool.handler, arguments)
-            finally:
-                current_recorder.reset(token)
+            async with watching([Path(os.path.realpath(each)) for each in self.folders], confined=False):
+                return await threads.call(tool.handler, arguments)
 
         return replace(tool, handler=handler)

@@ -14,6 +14,7 @@ from typing import Self
 from fabrica.core.context import RunContext
 from fabrica.core.details import EditDetails
 from fabrica.core.errors import ToolError
+from fabrica.core.recording import Write
 from fabrica.core.text import clip
 from fabrica.core.threads import in_thread
 from fabrica.core.tools import ToolOutput
@@ -22,7 +23,7 @@ from fabrica.system.secrets import MASK
 from fabrica.tools.approval import Action
 from fabrica.tools.files.confinement import MAX_FILE_BYTES, Folder, Workspace
 from fabrica.tools.files.document import Document
-from fabrica.tools.recording import Write, writing
+from fabrica.tools.recording import writing
 
 _MAX_REPORTED_CHARS = 200_000  # of one file's diff
 _MAX_NAMED_FILES = 3
