@@ -1,10 +1,13 @@
 """What each release stored, and what its users wrote for it, opens whole and can be carried on."""
 
+import asyncio
 import csv
 import json
 import shutil
+import sqlite3
 import subprocess
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import platformdirs
@@ -14,6 +17,7 @@ from fabrica import Agent, history_from_json, history_to_json
 from fabrica.batch import run_batch_sync
 from fabrica.bootstrap import SelectedSkillScript, SkillScriptPolicyEvaluationCommand
 from fabrica.bootstrap import create_skill_script_policy_evaluator as create_evaluator
+from fabrica.coding.undo.history import UndoHistory
 from fabrica.integrations.memo import decode_memo, encode_memo
 from fabrica.models import ModelResponse
 from fabrica.sessions import Session
@@ -299,6 +303,24 @@ def test_a_coding_session_takes_a_new_turn_and_undoes_both_kinds(coding_session,
     for tree in (last, second):
         ask("sessions", "undo", "tidy")
         assert tour.project_tree() == tree
+
+
+def test_a_coding_session_that_was_killed_in_a_command_is_undone(coding_session, ask):
+    *_, last = coding_session
+    (ledger,) = Session("tidy").folder.glob("*.git/turns.db")
+    with closing(sqlite3.connect(ledger)) as connection, connection:  # as the release did before each command
+        connection.execute("UPDATE workspace SET open_turn = 3")
+    Path("run.sh").unlink()
+    Path("half-done").touch()
+    ask("sessions", "prune")
+    assert ask("sessions", "undo", "tidy")["restored"] == ["half-done", "run.sh"]
+    assert tour.project_tree() == last
+
+
+def test_a_rewind_names_the_files_whose_prompt_was_not_stored(coding_session):
+    session = Session("tidy")
+    rewound = asyncio.run(UndoHistory(session, Path()).rewind(session.prompts()[-1].number))
+    assert "run.sh" in rewound.undated and tour.project_tree() == coding_session[-1]
 
 
 def test_a_team_pays_only_for_the_task_that_was_not_kept(backend, ask):

@@ -57,6 +57,7 @@ def restore_summary(outcome: Restored, way_back: str) -> list[Notice]:
         *_section(f"These may have held your own work, which `{command}` brings back:", contested),
         *_section(f"Other versions of these are kept too. Each `{command}` gives the next:", outcome.aside),
         *_section("That turn also changed these, which undo cannot take back:", outcome.lost),
+        *_section("Version 0.2 did not note when it changed these, so they stay. Use /undo:", outcome.undated),
     ]
 
 

@@ -16,10 +16,10 @@ from fabrica.coding.undo.history import UndoHistory
 from fabrica.coding.undo.recorder import TurnRecorder
 from fabrica.coding.undo.storage import Storage
 from fabrica.core.errors import FabricaError
+from fabrica.core.recording import Write
 from fabrica.sessions import Session
 from fabrica.sessions.folders import size_of
 from fabrica.sessions.store import Store
-from fabrica.tools.recording import Write
 from tests.support.trees import change_something, state
 from tests.support.workspace import commit_all
 
@@ -208,6 +208,7 @@ def test_secrets_are_copied_only_for_a_command_that_can_reach_them_and_logins_ne
     turn("echo plain > a")
     assert b"plain" in kept_bytes() and b"SECRET" not in kept_bytes()
     assert changed(turn("rm -r .env private", confined=False)) == [".env", "private/notes"]
+    assert Turn().history.diff() == "[.env changed, and is withheld.]\n[private/notes changed, and is withheld.]\n"
     undo()
     assert text(".env") == text("private/notes") == "SECRET\n" and b"LOGIN" not in kept_bytes()
     assert Store().shared_folder.parent.stat().st_mode & 0o077 == 0
@@ -220,6 +221,29 @@ def test_an_edit_to_gitignore_creates_and_deletes_nothing(before, after):
     assert changed(turn(f"echo {after} > .gitignore")) == [".gitignore"]
     undo()
     assert state(".") == expected
+
+
+@pytest.fixture
+def as_ordinary_user(monkeypatch):
+    """Root may enter and write any folder, so the owner's permissions are asked instead."""
+    monkeypatch.setattr(os, "access", lambda path, mode: os.stat(path).st_mode >> 6 & mode == mode)
+
+
+def test_a_file_in_a_read_only_folder_is_put_back(as_ordinary_user, monkeypatch):
+    def replace(source, target):
+        assert os.access(target.parent, os.W_OK)
+        os.replace(source, target)
+
+    sh("mkdir locked; echo mine > locked/file; chmod 555 locked")
+    expected = state(".")
+    turn("echo agent > locked/file")
+    monkeypatch.setattr(Path, "replace", replace)
+    assert undo().restored == ["locked/file"] and state(".") == expected
+
+
+def test_a_folder_that_a_command_has_closed_is_named(as_ordinary_user):
+    sh("mkdir docs; echo mine > docs/file")
+    assert turn("echo agent > docs/file; chmod 0 docs").lost == undo().lost == ["docs/"]
 
 
 def test_a_cache_is_no_change():

@@ -44,6 +44,8 @@ class Change:
     @property
     def is_lost(self) -> bool:
         """Whether too little is kept to take it back. A new file that is not kept stays: it may have been moved."""
+        if self.is_of_folder and self.after and self.after.blob is None:  # no snapshot saw what is in it now
+            return True
         first = self.before or self.after
         return first is not None and first.blob is None
 

@@ -16,6 +16,8 @@ from fabrica.core.messages import TextMessage, ToolCallResult, unanswered_calls
 from fabrica.core.ports import Journal
 from fabrica.core.text import printable, some_of
 from fabrica.sessions import Session
+from fabrica.system.exclusions import settings_for
+from fabrica.system.secrets import SecretFiles
 from fabrica.system.settings import Settings
 
 Confirm = Callable[[Sequence[str]], bool | Awaitable[bool]]
@@ -48,6 +50,7 @@ class Restored:
     lost: list[str] = field(default_factory=list)  # changed by the turn, and not taken back; a folder ends in a slash
     aside: list[str] = field(default_factory=list)  # they have more versions, which redo gives if it is given the path
     failures: dict[str, str] = field(default_factory=dict)  # path -> cause
+    undated: list[str] = field(default_factory=list)  # left by a rewind, since version 1 did not note the prompt
 
     @property
     def files(self) -> list[str]:
@@ -105,11 +108,14 @@ class UndoHistory:
         return Summary(files, [change.name for change in changes if change.is_lost])
 
     def diff(self, *, whole_session: bool = False) -> str:
-        """What the next undo would take back, or all turns together, in Git's format."""
+        """What the next undo would take back, or all turns together, in Git's format. A secret file is only named."""
         records = self._caught_up("done")
         changes = _net(records if whole_session else _latest_turn(records))
-        changes = [change for change in changes if not change.is_lost]
-        return diffs.patch(changes, self._contents) if changes else ""
+        changes = [change for change in changes if not (change.is_lost or change.is_of_folder)]
+        secret_files = SecretFiles(self.root, settings_for(self.root, self._storage.settings))
+        shown = [change for change in changes if change.path not in secret_files]
+        notes = [f"[{change.path} changed, and is withheld.]\n" for change in changes if change.path in secret_files]
+        return (diffs.patch(shown, self._contents) if shown else "") + "".join(notes)
 
     async def undo(self, confirm: Confirm | None = None) -> Restored:
         """Take back the latest turn that changed files, and tell the model. Without `confirm`, the answer is yes."""
@@ -129,7 +135,11 @@ class UndoHistory:
         async with self._session.amend():
             records = await threads.in_thread(self._caught_up, "done")
             later = [record for record in records if record.entry > prompt]
-            return await self._take_back(later, confirm) if later else Restored(self.root)
+            outcome = await self._take_back(later, confirm) if later else Restored(self.root)
+        if any(0 <= record.entry <= prompt for record in records):  # so those of version 1 are earlier still
+            return outcome
+        undated = _net(record for record in records if record.entry < 0)
+        return replace(outcome, undated=[change.name for change in undated])
 
     async def redo(self, paths: Sequence[str] = ()) -> Restored:
         """Bring back what the latest undo replaced, or the latest replaced version of each of `paths`.

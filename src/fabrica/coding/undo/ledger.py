@@ -30,7 +30,7 @@ _UPGRADES = (
     """,
     """
     ALTER TABLE changes ADD COLUMN state TEXT NOT NULL DEFAULT 'done';
-    ALTER TABLE changes ADD COLUMN entry INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE changes ADD COLUMN entry INTEGER NOT NULL DEFAULT -1;
     ALTER TABLE workspace ADD COLUMN turn INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE workspace ADD COLUMN entry INTEGER NOT NULL DEFAULT 0;
     UPDATE workspace SET turn = coalesce(open_turn, (SELECT max(turn) FROM changes), 1);
@@ -47,7 +47,7 @@ State = Literal["done", "undone", "aside"]
 class Record(NamedTuple):
     number: int
     turn: int
-    entry: int  # how many entries the session had at the time
+    entry: int  # how many entries the session had at the time; -1 if version 1 recorded it
     state: State
     change: Change
 

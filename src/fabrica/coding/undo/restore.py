@@ -53,6 +53,7 @@ def restore(
         if file_stamp(location) not in (None, stamp_at[location]):
             raise UndoError("it was changed just now")
 
+    wanted = {**_read_only_folders(root, wanted), **wanted}
     stamp_at = {root / path: stamp for path, stamp in stamps.items()}
     outermost_first = sorted(wanted)
     attempt(_unlock_folder, outermost_first)
@@ -60,6 +61,13 @@ def restore(
     attempt(partial(_write, contents, check), outermost_first)
     attempt(_set_folder_mode, reversed(outermost_first))
     return failures
+
+
+def _read_only_folders(root: Path, paths: Iterable[str]) -> dict[str, Version | None]:
+    """Those that hold one of `paths`, as they are now. They are unlocked while their files are replaced."""
+    folders = {os.path.dirname(path) for path in paths}
+    locked = [folder for folder in folders if _is_folder(root / folder) and not os.access(root / folder, os.W_OK)]
+    return {folder: current_version(root / folder) for folder in locked}
 
 
 def _unlock_folder(location: Path, _wanted: Version | None) -> None:

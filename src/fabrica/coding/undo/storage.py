@@ -27,7 +27,7 @@ class Storage:
         self.session = session
         self.root = Path(os.path.realpath(root))
         self.git_dir = session.folder / git_dir_name(self.root)
-        self._settings = settings
+        self.settings = settings
 
     def exists(self) -> bool:
         return (self.git_dir / FILE_NAME).exists()
@@ -43,13 +43,13 @@ class Storage:
     def snapshots(self, folder: Path) -> Snapshots:
         """Those of the workspace, or of an added folder. They last while a session has a folder of the same name."""
         Contents(self.session.folder / git_dir_name(folder)).create()
-        return Snapshots(self.session.shared_folder, folder, self._settings)
+        return Snapshots(self.session.shared_folder, folder, self.settings)
 
     def catch_up(self) -> None:
         """Record what commands have changed so far that still run, or during which the process was killed."""
         self.snapshots(self.root).recover_version_1(self.git_dir)
         for own in self.session.folder.glob("*.git"):
-            if snapshots := Snapshots.at(self.session.shared_folder / own.name, self._settings):
+            if snapshots := Snapshots.at(self.session.shared_folder / own.name, self.settings):
                 with snapshots.locked():
                     _catch_up(snapshots)
 
@@ -58,7 +58,7 @@ class Storage:
         """A block that changes these absolute paths, and that no running command of any session is blamed for."""
         main = self.snapshots(self.root)
         folders = {Path(folder) for path in paths for folder in parents(path)}
-        around = [Snapshots(self.session.shared_folder, folder, self._settings) for folder in folders - {self.root}]
+        around = [Snapshots(self.session.shared_folder, folder, self.settings) for folder in folders - {self.root}]
         affected = [main, *(snapshots for snapshots in around if snapshots.git_dir.exists())]
         with ExitStack() as stack:
             for snapshots in sorted(affected, key=lambda each: each.root):
