@@ -41,13 +41,15 @@ async def test_a_one_tool_task_takes_two_requests_and_yields_these_events():
     assert events[0].timestamp.utcoffset().total_seconds() == 0
 
 
-async def test_each_request_extends_the_last_byte_for_byte(backend):
+@pytest.mark.parametrize(("transport", "connections"), [("http", 1), ("auto", 2)])  # a run closes its socket
+async def test_each_request_extends_the_last_byte_for_byte(backend, monkeypatch, transport, connections):
+    monkeypatch.setenv("FABRICA_TRANSPORT", transport)
     backend.script(*[Reply(calls=[("add", {"a": n, "b": 1})], reasoning="") for n in range(49)], "done")
     agent = Agent("Be brief.", tools=[add])
     result = await agent.run("Count, 東京")
     backend.script("again")
     assert (await agent.run("More", history=result.history)).output == "again"
-    assert (result.steps, len(backend.requests), backend.connections) == (50, 51, 1)
+    assert (result.steps, len(backend.requests), backend.connections) == (50, 51, connections)
     for earlier, later in itertools.pairwise(backend.requests):
         assert later.body.startswith(earlier.body.removesuffix(b"]}") + b",")
         assert later.headers["session-id"] == earlier.headers["session-id"] == later.json["prompt_cache_key"]
