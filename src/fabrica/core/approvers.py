@@ -65,12 +65,11 @@ class Approval:
         if self.earlier is not None:
             require_yes(Decision.of(self.earlier))
             request = replace(request, is_granted=True)
-            functions = [each for each in approvers if isinstance(each, FunctionApprover)]
-            for function in functions:
-                if function is not approvers[0]:  # the pause may have come before its turn, and it can still say no
+            for later in approvers[1:]:  # the pause may have come before its turn, and it can still say no
+                if isinstance(later, FunctionApprover):
                     with suppress(CallPaused):
-                        await decide(request, [function])
-            approvers = [each for each in approvers if each not in functions]
+                        await decide(request, [later])
+            approvers = [each for each in approvers if not isinstance(each, FunctionApprover)]
         elif self.was_paused:
             if not approvers:  # it never runs just because the agent that resumes it has no approver
                 raise CallPaused

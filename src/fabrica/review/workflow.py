@@ -50,8 +50,7 @@ async def review(
         FabricaError: Git cannot give the change, for example for an unknown ref.
     """
     options = options or ReviewOptions()
-    settings, model = await threads.in_thread(_load, options, model, cwd, settings)
-    plan = await threads.in_thread(_plan, options, model, cwd, settings)
+    plan, model, settings = await threads.in_thread(_prepare, options, model, cwd, settings)
     return await _carry_out(plan, model, options.reasoning_effort or settings.reasoning_effort, progress)
 
 
@@ -69,8 +68,8 @@ def review_sync(
 
 def plan_review(options: ReviewOptions, *, cwd: Folder = None, settings: Settings | None = None) -> ReviewPlan:
     """What would be sent, with no model call."""
-    settings, model = _load(options, None, cwd, settings)
-    return _plan(options, model, cwd, settings)
+    plan, _, _ = _prepare(options, None, cwd, settings)
+    return plan
 
 
 def outline(plan: ReviewPlan) -> Review:
@@ -99,16 +98,14 @@ async def _carry_out(plan: ReviewPlan, model: Model, effort: str | None, progres
     return _with_failures(outcome, plan, results)
 
 
-def _load(
+def _prepare(
     options: ReviewOptions, model: Model | str | None, cwd: Folder, settings: Settings | None
-) -> tuple[Settings, Model]:
+) -> tuple[ReviewPlan, Model, Settings]:
     folder = Path(cwd or ".").absolute()
     settings = settings_for(folder, settings or load_settings(cwd=folder), options.exclude)
-    return settings, load_model(model, settings)
-
-
-def _plan(options: ReviewOptions, model: Model, cwd: Folder, settings: Settings) -> ReviewPlan:
-    return make_plan(Repository.open(cwd, options.git_timeout), options, settings, model.context_window)
+    model = load_model(model, settings)
+    plan = make_plan(Repository.open(cwd, options.git_timeout), options, settings, model.context_window)
+    return plan, model, settings
 
 
 def _with_failures(outcome: Review, plan: ReviewPlan, results: Sequence[RunResult[Any]]) -> Review:

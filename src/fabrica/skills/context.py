@@ -42,8 +42,15 @@ class SelectedSkillResource:
     resource_id: str  # relative to the skill's folder
 
 
+class _Bounds:
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, int) or not 1 <= value <= MAX_TOTAL_CHARS:
+                raise InputError(f"`{name}` must be a whole number from 1 to {MAX_TOTAL_CHARS:,}.")
+
+
 @dataclass(frozen=True)
-class SkillContextBounds:
+class SkillContextBounds(_Bounds):
     """Limits on the selected skills. Past one, loading fails with a `SkillError`; nothing is cut short."""
 
     max_selected_skills: int = 8
@@ -51,27 +58,15 @@ class SkillContextBounds:
     max_total_chars: int = MAX_TOTAL_CHARS
     max_label_chars: int = MAX_SKILL_ID_CHARS
 
-    def __post_init__(self) -> None:
-        _check_bounds(self)
-
 
 @dataclass(frozen=True)
-class SkillResourceContextBounds:
+class SkillResourceContextBounds(_Bounds):
     """Limits on the selected resources. Past one, loading fails with a `SkillError`; nothing is cut short."""
 
     max_selected_resources: int = 8
     max_chars_per_resource: int = MAX_CHARS
     max_total_chars: int = MAX_TOTAL_CHARS
     max_label_chars: int = MAX_FILE_ID_CHARS
-
-    def __post_init__(self) -> None:
-        _check_bounds(self)
-
-
-def _check_bounds(bounds: SkillContextBounds | SkillResourceContextBounds) -> None:
-    for name, value in vars(bounds).items():
-        if not isinstance(value, int) or not 1 <= value <= MAX_TOTAL_CHARS:
-            raise InputError(f"`{name}` must be a whole number from 1 to {MAX_TOTAL_CHARS:,}.")
 
 
 @dataclass(frozen=True, kw_only=True)

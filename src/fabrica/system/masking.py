@@ -99,12 +99,10 @@ class Masker:
             shared = own & candidates
             if shared and (2 * len(shared) > min(len(own), len(readings)) or source.path in text):
                 withheld |= shared
-        count = 0
-        for at, reading in readings.items():
-            if found := max(reading & withheld, key=len, default=None):
-                lines[at] = lines[at].replace(found, MASK)
-                count += 1
-        return "\n".join(lines), count
+        hits = {at: reading & withheld for at, reading in readings.items() if reading & withheld}
+        for at, found in hits.items():
+            lines[at] = lines[at].replace(max(found, key=len), MASK)
+        return "\n".join(lines), len(hits)
 
     @cached_property
     def _committed(self) -> set[str]:
