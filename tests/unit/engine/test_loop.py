@@ -51,7 +51,9 @@ async def test_each_request_extends_the_last_byte_for_byte(backend, monkeypatch,
     assert (await agent.run("More", history=result.history)).output == "again"
     assert (result.steps, len(backend.requests), backend.connections) == (50, 51, connections)
     for earlier, later in itertools.pairwise(backend.requests):
-        assert later.body.startswith(earlier.body.removesuffix(b"]}") + b",")
+        assert later.items[: len(earlier.items)] == earlier.items
+        if transport == "http":  # on a socket the backend fills in its own items, with their keys in its own order
+            assert later.body.startswith(earlier.body.removesuffix(b"]}") + b",")
         assert later.headers["session-id"] == earlier.headers["session-id"] == later.json["prompt_cache_key"]
     assert sum(item["type"] == "reasoning" for item in backend.requests[-1].json["input"]) == 49
 
