@@ -15,7 +15,7 @@ import pytest
 from acp import schema
 
 from fabrica.testing import Fault, Reply
-from tests.support import FABRICA, ROOT, missing, wait_until
+from tests.support import FABRICA, ROOT, code_blocks, missing, wait_until
 from tests.support.git import Repo, draft
 from tests.support.workspace import TOKEN, make, patch
 
@@ -238,3 +238,14 @@ def test_acpx_denies_edits_cancels_and_loads(backend):
     wait_until(lambda: not is_served() and not is_sleeping(), 60)  # so that the next prompt has to load the session
     assert "Welcome back." in output("Hello again") and b"Changed." in backend.requests[-1].body
     wait_until(lambda: not is_served(), 60)
+
+
+@pytest.mark.parametrize("page", ["docs/guides/editors.md", "docs/recipes.md"])
+async def test_the_manuals_configuration_starts_the_agent(backend, page):
+    arguments = json.loads(code_blocks(page, "json")[0])["agent_servers"]["Fabrica"]["args"]
+    backend.script("Hello.")
+    editor = Editor()
+    async with acp.spawn_agent_process(editor, *FABRICA, *arguments, env=dict(os.environ)) as (agent, _):
+        await agent.initialize(1)
+        assert await say(agent, await start(agent), "Hi") == "end_turn"
+        await editor.until(lambda: editor.said().startswith("Hello."))

@@ -46,5 +46,5 @@ def adopt_evaluated(checkpoint: Checkpoint, rows: Rows, scope: str) -> None:
     """Reuse the answers that the batch's agent gave in that evaluation, unless it is still running or is damaged."""
     with suppress(FabricaError), open_checkpoint(evaluation_path(rows)) as evaluation:
         if adopted := checkpoint.adopt(evaluation, scope):
-            message = "Answers that are reused from an evaluation of this input: %s. --restart asks afresh."
+            message = "%s of the answers are reused from an evaluation of this input. To ask again, add --restart."
             logging.getLogger("fabrica").warning(message, f"{adopted:,}")

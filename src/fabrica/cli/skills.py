@@ -13,7 +13,9 @@ from fabrica.skills import catalog, loading
 from fabrica.skills.files import list_files
 from fabrica.skills.skill import Skill
 
-_NO_SKILLS = "No skills found. A skill is a folder with a SKILL.md, in .agents/skills or in a --skill-root."
+_NO_SKILLS = (
+    "No skills found. A skill is a folder with a SKILL.md, in .agents/skills, .claude/skills or a --skill-root."
+)
 
 
 @click.group("skills")

@@ -78,7 +78,8 @@ async def _probe(model: Model) -> Quota | None:
     try:
         return await model.quota()
     except ModelError as error:
-        logging.getLogger("fabrica").warning("The quota is unknown until the first answer. %s", error)
+        if error.code != "not_logged_in":  # the request is about to say that
+            logging.getLogger("fabrica").warning("The quota is unknown until the first answer. %s", error)
         return Quota()
 
 

@@ -75,8 +75,7 @@ class SkillScriptPolicyEvaluationOptions:
     """Where scripts are found, and how their approvals are looked up.
 
     Args:
-        skill_roots: The folders that hold skills. By default, each `.agents/skills` up to the repository's root, and
-            the one in your home.
+        skill_roots: The folders that hold skills, in place of the default ones.
         approval_lookup: Gets a script's current metadata, and returns the metadata that the user approved, or None.
             Without it, every script is denied.
         verbose_diagnostics: Let errors name paths.

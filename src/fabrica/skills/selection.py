@@ -45,7 +45,7 @@ def skill_context(
     Args:
         skills: The skills' ids.
         resources: Text files of skills to include, each as "ID:PATH".
-        roots: The folders that hold skills, in place of the default `.agents/skills` folders.
+        roots: The folders that hold skills, in place of the default ones.
         on_demand: Include only each skill's description, and a tool that loads the rest when the model asks.
         verbose: Let errors name paths.
         settings: Settings that are already loaded. By default they are read when a resource is.

@@ -41,5 +41,6 @@ def install_command(extra: str) -> str:
 def require_extra(extra: str, purpose: str) -> None:
     if not has_extra(extra):
         raise MissingExtraError(
-            f"{purpose} needs the `{extra}` extra. In Fabrica's environment, run: {install_command(extra)}"
+            f"{purpose} needs the `{extra}` extra. If you installed Fabrica with uv or pipx, install it again from its "
+            f'clone as ".[{extra}]". Otherwise, in its environment, run: {install_command(extra)}'
         )

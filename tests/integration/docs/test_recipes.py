@@ -36,6 +36,12 @@ def test_making_a_weeks_quota_last(backend, cli):
     assert json.loads(cli("usage", "--by", "project", "--json").stdout)["total"]["requests"] == 2
 
 
+def test_a_reserve_without_the_codex_login_says_once_what_is_missing(backend, cli):
+    Path(os.environ["CODEX_HOME"], "auth.json").unlink()
+    refused = cli(*shlex.split(code_blocks(PAGE, "sh")[1])[1:])
+    assert refused.exit_code == 1 and refused.stderr.count("The provider codex found no Codex login") == 1
+
+
 def test_labelling_a_spreadsheet(backend, cli):
     from xlsxwriter import Workbook
 

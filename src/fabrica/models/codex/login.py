@@ -78,9 +78,9 @@ class Login:
             if os.path.lexists(self.file):
                 raise AuthenticationError(f"{error} Run `codex login`.", code="broken_login") from None
             raise AuthenticationError(
-                "You are not signed in. Run `fabrica login` to use your ChatGPT plan. Or run `codex login`, or try "
-                f"`--provider local`, which needs no account. No Codex login was found at {self.file}; if you have "
-                f'one, set {_STORE_SETTING} = "file" in Codex\'s config.toml.',
+                f"The provider codex found no Codex login at {self.file}. Run `fabrica login` to use your ChatGPT "
+                "plan through the provider chatgpt. Or run `codex login`, or try `--provider local`, which needs no "
+                f'account. If Codex is signed in, set {_STORE_SETTING} = "file" in its config.toml.',
                 code="not_logged_in",
             ) from None
 
