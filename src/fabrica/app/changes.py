@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from fabrica.app.updates import Notice
 from fabrica.app.wording import abridged, counted
 from fabrica.coding.undo.diffs import FileSummary
-from fabrica.coding.undo.history import Confirm, Restored, Summary
+from fabrica.coding.undo.history import Confirm, Summary
+from fabrica.coding.undo.restore import Restored
 from fabrica.core.errors import FabricaError
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,12 +12,13 @@ from fabrica.app.wording import size_text
 from fabrica.cli.options import json_option
 from fabrica.cli.output import fail, note, print_json
 from fabrica.sessions import Session
-from fabrica.sessions.folders import remove_folder, size_of
+from fabrica.sessions.folders import size_of
 from fabrica.sessions.session import find
 from fabrica.sessions.store import Store
 
 if TYPE_CHECKING:
-    from fabrica.coding.undo.history import Restored, UndoHistory
+    from fabrica.coding.undo.history import UndoHistory
+    from fabrica.coding.undo.restore import Restored
 
 
 @click.command("undo")
@@ -82,12 +82,7 @@ def prune(days: int | None, as_json: bool) -> None:
 
     with Store() as store:
         before = size_of(store.shared_folder.parent)
-        for header in store.headers():
-            is_old = days is not None and time.time() - header.updated_at >= days * 86400
-            if is_old and (lock := store.claim(header.name)):
-                remove_folder(store.folder_of(header.name), store.shared_folder)
-                lock.release()
-        storage.prune(store)
+        storage.prune(store, days)
         left = size_of(store.shared_folder.parent)
     freed = max(0, before - left)
     if as_json:

@@ -1,6 +1,5 @@
 """What a journal is made of. Entries are numbered from 1 in each session, and never change."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +45,3 @@ def stand_in(item: Item) -> Draft:
 def encode(value: object) -> bytes:
     """JSON in UTF-8. A lone surrogate, as in a file name that is not UTF-8, becomes a JSON escape."""
     return to_json(value).encode("utf-8", "backslashreplace")
-
-
-def decode(data: bytes) -> Any:
-    return json.loads(data)

@@ -92,10 +92,10 @@ class StoredJournal:
             raise
 
     async def _save(self, items: Sequence[Item], drafts: list[Draft]) -> None:
-        header, owed = self._header, self._owed
-        drafts = [*map(draft, owed), *drafts]
+        header = self._header
+        drafts = [*map(draft, self._owed), *drafts]
         self._header = await threads.in_thread(self._store.write, header, drafts)
-        self._number([*owed, *items], header.entries + 1)
+        self._number([*self._owed, *items], header.entries + 1)
         self._owed = []
 
     def _number(self, items: Sequence[Item], first: int) -> None:

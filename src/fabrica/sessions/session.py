@@ -1,6 +1,7 @@
 """A named conversation in a store."""
 
 import asyncio
+import json
 import os
 import time
 import unicodedata
@@ -19,7 +20,7 @@ from fabrica.core.ports import Journal
 from fabrica.core.text import printable
 from fabrica.core.usage import Usage
 from fabrica.sessions import views
-from fabrica.sessions.entries import BEGIN, COMPACTION, STAND_IN, decode, encode
+from fabrica.sessions.entries import BEGIN, COMPACTION, STAND_IN, encode
 from fabrica.sessions.folders import copy_folder, remove_folder
 from fabrica.sessions.headers import Header
 from fabrica.sessions.journal import StoredJournal
@@ -53,7 +54,7 @@ class Session:
         self.name = unicodedata.normalize("NFC", name.strip())
         self._path = None if store is None else Path(store)
         try:
-            self._options = decode(encode(options))
+            self._options = json.loads(encode(options))
         except (TypeError, ValueError):
             raise InputError("A session's `options` must be JSON data.") from None
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import sqlite3
 import threading
@@ -18,7 +19,7 @@ from filelock import BaseFileLock, Timeout
 
 from fabrica.core.errors import FabricaError
 from fabrica.sessions import database
-from fabrica.sessions.entries import COMPACTION, Draft, Entry, decode, encode
+from fabrica.sessions.entries import COMPACTION, Draft, Entry, encode
 from fabrica.sessions.headers import Header, decode_header, encode_header
 from fabrica.system import paths
 
@@ -126,9 +127,11 @@ class Store:
 
     def write(self, header: Header, drafts: Sequence[Draft]) -> Header:
         """Save the header and add the entries, all or none. Returns the header as it now stands."""
-        now, rows = time.time(), []
+        now = time.time()
+        rows = []
         for number, (kind, value) in enumerate(drafts, header.entries + 1):
-            data, labels = encode(value), (number, int(now), kind)
+            data = encode(value)
+            labels = (number, int(now), kind)
             rows.append((header.name, *labels, _checksum(data, *labels), data))
             if kind == COMPACTION:
                 header = replace(header, compacted_at=number)
@@ -181,7 +184,7 @@ class Store:
     def _header(self, name: str, checksum: int, data: object) -> Header:
         if not isinstance(data, bytes) or checksum != _checksum(data, name):
             raise database.damaged(self.path, f"the record of the session {name} is altered")
-        return decode_header(decode(data))
+        return decode_header(json.loads(data))
 
 
 def _file_name(name: str) -> str:
@@ -195,7 +198,7 @@ def _save(connection: sqlite3.Connection, header: Header) -> None:
 
 def _intact_entry(number: int, at: int, kind: str, checksum: int, data: object) -> Entry | None:
     if isinstance(data, bytes) and checksum == _checksum(data, number, at, kind):
-        return Entry(number, at, kind, decode(data))
+        return Entry(number, at, kind, json.loads(data))
     return None
 
 

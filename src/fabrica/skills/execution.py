@@ -26,8 +26,9 @@ from fabrica.skills.policy import (
 from fabrica.skills.skill import SkillError
 from fabrica.skills.snapshot import tree_digest
 from fabrica.system.process import ProcessResult, run_process
-from fabrica.system.sandbox.bubblewrap import Sandbox, installation, sandbox_problem
+from fabrica.system.sandbox.bubblewrap import Sandbox, sandbox_problem
 from fabrica.system.sandbox.enclosure import SandboxError
+from fabrica.system.sandbox.places import installation
 
 Isolation = Literal["bubblewrap", "process", "none"]  # "none": the script was not started
 _WITHOUT_SANDBOX = "To run it with all your rights instead, add --no-sandbox (in Python, `require_sandbox=False`)."

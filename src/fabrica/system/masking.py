@@ -12,9 +12,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from fabrica.system.paths import project_top
 from fabrica.system.secret_paths import is_template
 from fabrica.system.secrets import MASK, SecretFiles, mask_secrets
-from fabrica.system.withheld import WORD, Withheld, committed_paths, in_history, on_disk, project_top
+from fabrica.system.withheld import WORD, Withheld, committed_paths, in_history, on_disk
 
 _FEW_WORDS = 100  # up to here, looking for each is quicker than splitting a text into words
 _MIN_LINE_CHARS = 8

@@ -2,6 +2,9 @@
 
 import os
 import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -58,3 +61,39 @@ def is_placeholder(path: Path) -> bool:
         return path.lstat().st_mode & ~stat.S_ISGID == stat.S_IFDIR | PLACEHOLDER_MODE
     except OSError:
         return False
+
+
+def project_top(root: Path) -> Path:
+    """The top of the repository that holds `root`. One that spans the home keeps dotfiles, and is not the project's."""
+    top = project_folders(root)[-1]
+    return root if Path.home().resolve().is_relative_to(top) else top
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def resolved(paths: Sequence[str | Path]) -> list[str]:
+    """As `realpath` gives them, but a folder that thousands of them share is looked at once."""
+
+    @cache
+    def resolve(path: str) -> str:
+        parent, _, name = path.rpartition("/")
+        if not parent or name in ("", ".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        return f"{resolve(parent).rstrip('/')}/{name}"
+
+    return [resolve(os.path.expanduser(path)) for path in paths]
+
+
+def homes() -> set[Path]:
+    """$HOME, and the account's own where that differs."""
+    import pwd
+
+    homes = {Path.home().resolve()}
+    with suppress(KeyError):
+        homes.add(Path(pwd.getpwuid(os.getuid()).pw_dir).resolve())
+    return homes - {Path("/"), Path("/tmp")}

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from fabrica.system.files import text_of
-from fabrica.system.paths import is_repository, project_folders
+from fabrica.system.paths import is_repository, project_top
 from fabrica.system.process import run_process, search_path
 from fabrica.system.secret_paths import is_secret_file
 from fabrica.system.secrets import MASK, SecretFiles, is_placeholder, looks_random
@@ -78,7 +78,7 @@ class Withheld:
 
     def is_content(self, data: bytes) -> bool:
         if self.blob:
-            return self.blob in _blob_ids(data)
+            return self.blob in blob_ids(data)
         with suppress(OSError):
             return os.path.getsize(self.path) == len(data) and Path(self.path).read_bytes() == data
         return False
@@ -87,12 +87,6 @@ class Withheld:
         if words := WORD.findall(found):
             self.masks[found] = masked
             self.words[found] = max(words, key=len)
-
-
-def project_top(root: Path) -> Path:
-    """The top of the repository that holds `root`. One that spans the home keeps dotfiles, and is not the project's."""
-    top = project_folders(root)[-1]
-    return root if Path.home().resolve().is_relative_to(top) else top
 
 
 def on_disk(secret_files: SecretFiles, more: Sequence[str | Path]) -> Iterator[Withheld]:
@@ -239,7 +233,8 @@ def _git(top: Path, *arguments: str, stdin: bytes = b"", with_index: bool = Fals
 
 
 @lru_cache(maxsize=1)
-def _blob_ids(data: bytes) -> list[str]:
+def blob_ids(data: bytes) -> list[str]:
+    """The ids of this content in a repository with either of Git's hashes."""
     return [hashlib.new(name, b"blob %d\0%s" % (len(data), data)).hexdigest() for name in ("sha1", "sha256")]
 
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.coding.undo import coverage, diffs, history, scan, storage
+from fabrica.coding.undo import coverage, diffs, scan, storage
 from fabrica.coding.undo.history import UndoHistory
 from fabrica.coding.undo.recorder import TurnRecorder
+from fabrica.coding.undo.restore import Swap
 from fabrica.coding.undo.storage import Storage
 from fabrica.core.errors import FabricaError
 from fabrica.core.recording import Write
@@ -298,8 +299,8 @@ def test_redo_keeps_what_it_overwrites():
 def test_a_file_that_is_saved_in_the_middle_of_an_undo_is_left_alone(monkeypatch):
     sh("echo old > a")
     Turn().patch("a", "agent").patch("b", "agent")
-    restore = history.restore
-    monkeypatch.setattr(history, "restore", lambda *arguments: sh("echo user | tee a > b") or restore(*arguments))
+    perform = Swap.perform
+    monkeypatch.setattr(Swap, "perform", lambda *arguments: sh("echo user | tee a > b") or perform(*arguments))
     assert set(undo().failures) == {"a", "b"} and text("a") == text("b") == "user\n"
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.system.sandbox.bubblewrap import Sandbox, installation, sandbox_problem
+from fabrica.system.sandbox.bubblewrap import Sandbox, sandbox_problem
 from fabrica.system.sandbox.enclosure import SandboxError
+from fabrica.system.sandbox.places import installation
 from fabrica.system.secret_paths import private_paths
 from fabrica.system.settings import load_settings
 from tests.support import missing, wait_until

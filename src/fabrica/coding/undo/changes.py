@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fabrica.coding.undo.scan import Entry
+from fabrica.coding.undo.index import Entry
 
 
 class Version(NamedTuple):

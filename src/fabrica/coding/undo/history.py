@@ -1,15 +1,15 @@
 """Taking turns back, and bringing back what that removed. As with Git's reflog, no step loses work."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fabrica.coding.undo import diffs
 from fabrica.coding.undo.changes import Change, Version, combined, parents, users_versions
 from fabrica.coding.undo.contents import Contents, UndoError
 from fabrica.coding.undo.ledger import FILE_NAME, Record, State, open_ledger
-from fabrica.coding.undo.restore import current_version, file_stamp, restore
+from fabrica.coding.undo.restore import Restored, Swap, current_version
 from fabrica.coding.undo.storage import Storage
 from fabrica.core import threads
 from fabrica.core.messages import TextMessage, ToolCallResult, unanswered_calls
@@ -35,34 +35,6 @@ class Summary:
 
     def __bool__(self) -> bool:
         return bool(self.files or self.lost)
-
-
-@dataclass(frozen=True)
-class Restored:
-    """What an undo or a redo did. Paths go from `root`; those in added folders are absolute."""
-
-    root: Path
-    is_redo: bool = False
-    restored: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    contested: list[str] = field(default_factory=list)  # those of the above that may have held the user's own work
-    kept: list[str] = field(default_factory=list)  # left as they are, at the user's wish
-    lost: list[str] = field(default_factory=list)  # changed by the turn, and not taken back; a folder ends in a slash
-    aside: list[str] = field(default_factory=list)  # they have more versions, which redo gives if it is given the path
-    failures: dict[str, str] = field(default_factory=dict)  # path -> cause
-    undated: list[str] = field(default_factory=list)  # left by a rewind, since version 1 did not note the prompt
-
-    @property
-    def files(self) -> list[str]:
-        return sorted([*self.restored, *self.removed])
-
-    @property
-    def error(self) -> str | None:
-        if not self.failures:
-            return None
-        causes = [f"{path} ({cause})" for path, cause in self.failures.items()]
-        again = "redo them by name" if self.is_redo else "undo again"
-        return f"Some files could not be put back: {some_of(causes, limit=30)}. Mend the cause, and {again}."
 
 
 class UndoHistory:
@@ -91,8 +63,7 @@ class UndoHistory:
 
     def catch_up(self) -> None:
         """Record what commands have changed that still run, or were killed. Do so before the session is forked."""
-        if self._storage.exists():
-            self._storage.catch_up()
+        self._storage.catch_up()
 
     def mark(self) -> int:
         """A point in time, for `summary`."""
@@ -161,7 +132,7 @@ class UndoHistory:
         wanted = _apart_from(kept, possible)
         turn = records[-1].turn
         with self._storage.writing({str(self.root / path) for path in wanted}) as contents:
-            swap = _Swap(self.root, wanted, contents, set(contested))
+            swap = Swap(self.root, wanted, contents, set(contested))
             spared = [(change.path, change.before) for change in possible if change.path not in wanted]
             aside = swap.others([*spared, *users_versions(record.change for record in records)])
             with self._storage.ledger() as ledger:
@@ -179,7 +150,7 @@ class UndoHistory:
         wanted = {record.change.path: record.change.after for record in records}
         with self._storage.writing({str(self.root / path) for path in wanted}) as contents:
             edited = {each.change.path for each in records if self._now(each.change.path) != each.change.before}
-            swap = _Swap(self.root, wanted, contents, edited)
+            swap = Swap(self.root, wanted, contents, edited)
             doubtful = edited | {record.change.path for record in records if record.change.doubtful}
             turn = [Change(each.path, each.after, each.before, each.path in doubtful) for each in swap.replaced]
             with self._storage.ledger() as ledger:
@@ -228,48 +199,6 @@ class UndoHistory:
             return []
         with open_ledger(self._storage.git_dir) as ledger:
             return ledger.records(*states, after_turn=after_turn)
-
-
-class _Swap:
-    """Giving paths their `wanted` versions. Constructing it keeps what they hold now, as `after` in `replaced`."""
-
-    def __init__(self, root: Path, wanted: Mapping[str, Version | None], store: Contents, contested: set[str]) -> None:
-        self._root = root
-        self._wanted = wanted
-        self._stamps = {path: file_stamp(root / path) for path in wanted}
-        self._failures: dict[str, str] = {}
-        self.replaced: list[Change] = []
-        for path, version in sorted(wanted.items()):
-            if current_version(root / path) == version:
-                continue
-            now = current_version(root / path, store.add_only_copy)
-            if now and now.blob is None:
-                self._failures[path] = "it cannot be read, so it could not be had back"
-            else:
-                self.replaced.append(Change(path, version, now, path in contested))
-
-    def others(self, versions: Iterable[tuple[str, Version | None]]) -> list[Change]:
-        """Those of `versions` that will be neither on disk nor in `replaced`."""
-        held = {(change.path, change.after) for change in self.replaced}
-        others = []
-        for path, version in dict.fromkeys(versions):
-            if version and version.blob and (path, version) not in held:
-                on_disk = self._wanted[path] if path in self._wanted else current_version(self._root / path)
-                if version != on_disk:
-                    others.append(Change(path, on_disk, version, doubtful=True))
-        return others
-
-    def perform(self, contents: Contents) -> Restored:
-        wanted = {change.path: change.before for change in self.replaced}
-        failures = self._failures | restore(self._root, wanted, self._stamps, contents)
-        files = [change for change in self.replaced if not change.is_of_folder and change.path not in failures]
-        return Restored(
-            self._root,
-            restored=[change.path for change in files if change.before],
-            removed=[change.path for change in files if not change.before],
-            contested=[change.path for change in files if change.doubtful],
-            failures=failures,
-        )
 
 
 def _net(records: Iterable[Record]) -> list[Change]:

@@ -19,8 +19,8 @@ from typing import IO
 from fabrica.coding.undo.changes import Change, Version
 from fabrica.coding.undo.contents import Contents
 from fabrica.coding.undo.coverage import was_written
+from fabrica.coding.undo.index import FOLDER
 from fabrica.coding.undo.restore import current_version
-from fabrica.coding.undo.scan import FOLDER
 from fabrica.coding.undo.storage import Storage
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError
@@ -46,10 +46,9 @@ class TurnRecorder:
 
     def end(self) -> None:
         """Record what background commands have done so far, and changes in folders that snapshots do not enter."""
-        if self._storage.exists():
-            with self._going_on():
-                self._storage.catch_up()
-                self._add_lost([each for each in self._closed_folders if was_written(each, self._command_spans)])
+        with self._going_on():
+            self._storage.catch_up()
+            self._add_lost([each for each in self._closed_folders if was_written(each, self._command_spans)])
 
     @contextmanager
     def writing(self, writes: Sequence[Write]) -> Iterator[None]:

@@ -4,55 +4,22 @@ import os
 import stat
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple, Protocol
 
 from fabrica.coding.undo.contents import Contents, UndoError
 from fabrica.coding.undo.coverage import Coverage, Place
+from fabrica.coding.undo.index import FOLDER, Entry, Index, Scan
 from fabrica.core.threads import is_abandoned
 from fabrica.tools.files.ignore import IgnoreRules
 
 MAX_FILES = 300_000
 MAX_NEW_BYTES = 2 * 2**30  # of the untracked files that one snapshot copies
 CLOCK_TICK_NS = 2 * 10**9  # of the coarsest file system
-FOLDER = ""  # in the place of a blob
 _STAMPED = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
 
 
-class Entry(NamedTuple):
-    """A file, link or folder. `blob` is None if its content is not kept.
-
-    `stamp` sums up the file's status. While that stays the same, the file is not read again; 0 matches no status.
-    """
-
-    mode: int
-    blob: str | None
-    stamp: int = 0
-
-
-Files = dict[str, Entry]  # by path from the workspace's root
 Listing = dict[str, os.stat_result]  # by name
-
-
-class Known(Protocol):
-    """The last snapshot. A folder is named by its path and a slash, and the root by the empty string."""
-
-    def folder_stamps(self) -> dict[str, int]: ...
-
-    def entries_of(self, folder: str) -> Files: ...
-
-
-@dataclass
-class Scan:
-    """The folders in which something may have changed: their entries then and now, and their new stamps."""
-
-    old: Files = field(default_factory=dict)
-    new: Files = field(default_factory=dict)
-    stamps: dict[str, int] = field(default_factory=dict)
-    gone: set[str] = field(default_factory=set)  # folders that are no longer there, or no longer entered
-    closed: list[str] = field(default_factory=list)  # the project's folders that are not entered, by absolute path
 
 
 class TooManyFilesError(UndoError):
@@ -62,7 +29,7 @@ class TooManyFilesError(UndoError):
 class Scanner:
     """Compares a workspace with its last snapshot. A folder whose stamp is the same costs only the system calls."""
 
-    def __init__(self, root: Path, known: Known, coverage: Coverage) -> None:
+    def __init__(self, root: Path, known: Index, coverage: Coverage) -> None:
         self._root = os.path.join(root, "")
         self._known = known
         self._coverage = coverage

@@ -6,10 +6,8 @@ the next goes into the ledger of each session that was watching then. With nobod
 
 import fcntl
 import hashlib
-import json
 import os
 import shutil
-import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -22,8 +20,9 @@ from fabrica.coding.undo.changes import Change, changes_between
 from fabrica.coding.undo.contents import Contents
 from fabrica.coding.undo.coverage import Coverage
 from fabrica.coding.undo.database import BUSY_SECONDS, transaction
+from fabrica.coding.undo.index import Index, Scan
 from fabrica.coding.undo.ledger import FILE_NAME, open_ledger
-from fabrica.coding.undo.scan import Entry, Files, Scan, Scanner, TooManyFilesError
+from fabrica.coding.undo.scan import Scanner, TooManyFilesError
 from fabrica.system.settings import Settings
 
 _INDEX = "index.db"
@@ -75,12 +74,13 @@ class Snapshots:
     def catch_up(self, explained: Collection[str] = ()) -> None:
         """Take a snapshot if anyone is watching. Changes to the absolute paths in `explained` are not theirs."""
         if self._watches():
-            self.take(explained)
+            with suppress(TooManyFilesError):  # the ledgers say so
+                self.take(explained)
 
     def take(self, explained: Collection[str] = (), *, with_secrets: bool = False) -> None:
         ended = [watch for watch in self._watches() if _has_ended(watch)]
         with transaction(self.git_dir / _INDEX, _UPGRADES, durable=False) as connection:
-            index = _Index(connection)
+            index = Index(connection)
             try:
                 scan = self._scan(index, self.contents, with_secrets)
             except TooManyFilesError:
@@ -98,7 +98,7 @@ class Snapshots:
         """In version 1, each session had a snapshot of its own. Find what a command changed that was killed then."""
         with open_ledger(ledger_dir) as ledger:
             if ledger.was_killed_in_version_1:
-                scan = self._scan(_Index(ledger.connection), ledger.contents, with_secrets=False)
+                scan = self._scan(Index(ledger.connection), ledger.contents, with_secrets=False)
                 changes = changes_between(scan.old, scan.new)
                 ledger.add([change for change in changes if not change.is_lost], ledger.contents)
                 ledger.end_version_1()
@@ -110,7 +110,7 @@ class Snapshots:
             shutil.rmtree(self.git_dir / "objects")
             (self.git_dir / "objects").mkdir()
 
-    def _scan(self, index: "_Index", contents: Contents, with_secrets: bool) -> Scan:
+    def _scan(self, index: Index, contents: Contents, with_secrets: bool) -> Scan:
         coverage = Coverage(self.root, self._settings, self._store, with_secrets=with_secrets)
         return Scanner(self.root, index, coverage).scan(contents)
 
@@ -131,28 +131,3 @@ def _has_ended(watch: Path) -> bool:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
-
-
-class _Index:
-    """Each folder's entries, as they were last seen."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-
-    def folder_stamps(self) -> dict[str, int]:
-        rows = self._connection.execute("SELECT path, stamp FROM folders")
-        return {os.fsdecode(path): stamp for path, stamp in rows}
-
-    def entries_of(self, folder: str) -> Files:
-        row = self._connection.execute("SELECT entries FROM folders WHERE path = ?", (os.fsencode(folder),)).fetchone()
-        stored = json.loads(row[0]) if row else {}
-        return {folder + name: Entry(mode, blob, stamp) for name, (mode, blob, stamp) in stored.items()}
-
-    def save(self, scan: Scan) -> None:
-        entries: dict[str, dict[str, object]] = {folder: {} for folder in scan.stamps}
-        for path, entry in scan.new.items():
-            name = os.path.basename(path)
-            entries[path.removesuffix(name)][name] = [entry.mode, entry.blob, entry.stamp]
-        rows = [(os.fsencode(folder), stamp, json.dumps(entries[folder])) for folder, stamp in scan.stamps.items()]
-        self._connection.executemany("REPLACE INTO folders (path, stamp, entries) VALUES (?, ?, ?)", rows)
-        self._connection.executemany("DELETE FROM folders WHERE path = ?", [(os.fsencode(each),) for each in scan.gone])

@@ -5,6 +5,7 @@ sessions.db-files/SESSION/FOLDER.git/    the session's ledger, and hard links to
 """
 
 import os
+import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,10 +13,10 @@ from pathlib import Path
 from fabrica.coding.undo.changes import parents
 from fabrica.coding.undo.contents import Contents
 from fabrica.coding.undo.ledger import FILE_NAME, Ledger, open_ledger
-from fabrica.coding.undo.scan import TooManyFilesError
 from fabrica.coding.undo.snapshots import Snapshots, git_dir_name
 from fabrica.core.errors import FabricaError
 from fabrica.sessions import Session
+from fabrica.sessions.folders import remove_folder
 from fabrica.sessions.store import Store
 from fabrica.system.settings import Settings
 
@@ -47,11 +48,13 @@ class Storage:
 
     def catch_up(self) -> None:
         """Record what commands have changed so far that still run, or during which the process was killed."""
+        if not self.exists():
+            return
         self.snapshots(self.root).recover_version_1(self.git_dir)
         for own in self.session.folder.glob("*.git"):
             if snapshots := Snapshots.at(self.session.shared_folder / own.name, self.settings):
                 with snapshots.locked():
-                    _catch_up(snapshots)
+                    snapshots.catch_up()
 
     @contextmanager
     def writing(self, paths: Collection[str]) -> Iterator[Contents]:
@@ -63,27 +66,30 @@ class Storage:
         with ExitStack() as stack:
             for snapshots in sorted(affected, key=lambda each: each.root):
                 stack.enter_context(snapshots.locked())
-                _catch_up(snapshots)
+                snapshots.catch_up()
                 stack.callback(_explain, snapshots, paths)
             yield main.contents
 
 
-def prune(store: Store) -> None:
-    """Remove all that no undo or redo needs. The next command in each folder takes a whole snapshot again."""
+def prune(store: Store, older_than_days: int | None = None) -> None:
+    """Remove all that no undo or redo needs, and all of the sessions that were last used so long ago.
+
+    The next command in each folder takes a whole snapshot again.
+    """
+    for header in store.headers():
+        is_old = older_than_days is not None and time.time() - header.updated_at >= older_than_days * 86400
+        if is_old and (lock := store.claim(header.name)):
+            remove_folder(store.folder_of(header.name), store.shared_folder)
+            lock.release()
     for git_dir in store.shared_folder.glob("*.git"):
         if snapshots := Snapshots.at(git_dir):
             with snapshots.locked():
-                _catch_up(snapshots)
+                snapshots.catch_up()
                 snapshots.clear()
     for path in store.shared_folder.parent.glob(f"*/*.git/{FILE_NAME}"):
         with open_ledger(path.parent) as ledger:
             if not ledger.was_killed_in_version_1:
                 ledger.remove_unused_contents()
-
-
-def _catch_up(snapshots: Snapshots) -> None:
-    with suppress(TooManyFilesError):  # the ledgers say so
-        snapshots.catch_up()
 
 
 def _explain(snapshots: Snapshots, paths: Collection[str]) -> None:

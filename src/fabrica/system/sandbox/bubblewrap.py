@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fabrica.system.paths import homes, resolved
 from fabrica.system.process import ProcessResult, run_process, search_path
 from fabrica.system.sandbox import mounter
 from fabrica.system.sandbox.enclosure import PYTHON, Enclosure, SandboxError, enclosures_folder
@@ -190,27 +191,6 @@ def new_enclosure() -> Enclosure:
     return Enclosure([_support().program, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"])
 
 
-def installation(program: Path) -> list[Path]:
-    """What an interpreter needs to read to start, found without running it: uv and pyenv keep theirs in the home."""
-    prefixes = [each.parent.parent for each in (program, _real(program)) if each.parent.name == "bin"]
-    with suppress(OSError, UnicodeError):  # a virtual environment names the Python that it was made from
-        for line in (program.parent.parent / "pyvenv.cfg").read_text().splitlines():
-            key, _, value = line.partition("=")
-            if key.strip() == "home" and Path(value.strip()).name == "bin":
-                prefixes.append(Path(value.strip()).parent)
-    if program == Path(sys.executable):
-        prefixes += map(Path, (sys.prefix, sys.base_prefix, sys.base_exec_prefix))
-    shared = [*(home / ".local" for home in homes()), _real(Path.cwd())]
-    needed = [program]
-    for prefix in dict.fromkeys(prefixes):
-        # Such a prefix holds the user's own files too.
-        if not (prefix / "lib").is_dir() or any(folder.is_relative_to(_real(prefix)) for folder in shared):
-            needed += (prefix / name for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
-        else:
-            needed.append(prefix)
-    return [path for path in needed if path.exists()]
-
-
 class _Status:
     """What bubblewrap reports: the sandbox's first process, and an exit code if the command was started."""
 
@@ -320,26 +300,3 @@ def _complaint(result: ProcessResult) -> str:
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
-
-
-def resolved(paths: Sequence[str | Path]) -> list[str]:
-    """As `realpath` gives them, but a folder that thousands of them share is looked at once."""
-
-    @cache
-    def resolve(path: str) -> str:
-        parent, _, name = path.rpartition("/")
-        if not parent or name in ("", ".", "..") or os.path.islink(path):
-            return os.path.realpath(path)
-        return f"{resolve(parent).rstrip('/')}/{name}"
-
-    return [resolve(os.path.expanduser(path)) for path in paths]
-
-
-def homes() -> set[Path]:
-    """$HOME, and the account's own where that differs."""
-    import pwd
-
-    homes = {_real(Path("~"))}
-    with suppress(KeyError):
-        homes.add(_real(Path(pwd.getpwuid(os.getuid()).pw_dir)))
-    return homes - {Path("/"), Path("/tmp")}

@@ -5,13 +5,15 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from fabrica.system.paths import homes, names_in
 from fabrica.system.process import path_folders
 from fabrica.system.sandbox import toolchains
-from fabrica.system.sandbox.bubblewrap import SYSTEM, homes
+from fabrica.system.sandbox.bubblewrap import SYSTEM
 from fabrica.system.sandbox.redaction import public_value, without_secrets
 from fabrica.system.sandbox.toolchains import TOOLCHAINS
 from fabrica.system.sandbox.view import links_to
@@ -117,6 +119,27 @@ def location(variable: str) -> Path:
     return Path(_spellings(f"${variable}")[0])
 
 
+def installation(program: Path) -> list[Path]:
+    """What an interpreter needs to read to start, found without running it: uv and pyenv keep theirs in the home."""
+    prefixes = [each.parent.parent for each in (program, program.resolve()) if each.parent.name == "bin"]
+    with suppress(OSError, UnicodeError):  # a virtual environment names the Python that it was made from
+        for line in (program.parent.parent / "pyvenv.cfg").read_text().splitlines():
+            key, _, value = line.partition("=")
+            if key.strip() == "home" and Path(value.strip()).name == "bin":
+                prefixes.append(Path(value.strip()).parent)
+    if program == Path(sys.executable):
+        prefixes += map(Path, (sys.prefix, sys.base_prefix, sys.base_exec_prefix))
+    shared = [*(home / ".local" for home in homes()), Path.cwd()]
+    needed = [program]
+    for prefix in dict.fromkeys(prefixes):
+        # Such a prefix holds the user's own files too.
+        if not (prefix / "lib").is_dir() or any(folder.is_relative_to(prefix.resolve()) for folder in shared):
+            needed += (prefix / name for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
+        else:
+            needed.append(prefix)
+    return [path for path in needed if path.exists()]
+
+
 def _expanded(entries: str) -> list[Path]:
     """The paths that these entries of the table stand for, as far as they exist."""
     found: list[Path] = []
@@ -178,7 +201,7 @@ def _installed_with(folder: Path) -> list[Path]:
 def _linked_programs(folder: Path, workspace: tuple[str, ...], changed: int) -> list[Path]:
     """The programs outside `folder` that its links lead to, with each link on the way."""
     found = []
-    for name in _names(folder):
+    for name in names_in(folder):
         path = folder / name
         target = os.readlink(path) if os.path.islink(path) else ""
         if "/" in target and os.path.isfile(path) and os.access(path, os.X_OK) and not _is_steered(path, workspace):
@@ -189,16 +212,12 @@ def _linked_programs(folder: Path, workspace: tuple[str, ...], changed: int) -> 
 
 @lru_cache(maxsize=256)
 def _secret_files(folder: Path, changed: int) -> list[Path]:
-    return [folder / name for name in _names(folder) if is_secret_file(name) and not (folder / name).is_symlink()]
+    return [folder / name for name in names_in(folder) if is_secret_file(name) and not (folder / name).is_symlink()]
 
 
 def _changed(folder: Path) -> int:
     """When a folder last changed, for the key of a cache."""
     return folder.stat().st_mtime_ns if os.path.exists(folder) else 0
-
-
-def _names(folder: Path) -> list[str]:
-    return os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
 
 
 def _is_system(path: Path) -> bool:

@@ -17,8 +17,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from fabrica.system.paths import homes, resolved
 from fabrica.system.process import ProcessResult, run_process, search_path
-from fabrica.system.sandbox.bubblewrap import Sandbox, homes, resolved
+from fabrica.system.sandbox.bubblewrap import Sandbox
 from fabrica.system.sandbox.enclosure import Enclosure, SandboxError, enclosures_folder
 
 _USERS_FILES = ("/Users", "/home", "/Volumes", "/mnt", "/media", "/tmp", "/var/tmp")
@@ -123,13 +124,12 @@ def _probe(path: str) -> str | None:
             result = run(sandbox, command, timeout=_PROBE_SECONDS)
         except (OSError, SandboxError) as error:
             return f"srt cannot be started ({error})."
+        complaint = result.stderr.decode(errors="replace").strip()[:300]
         failures = {
             "wrote outside its folder": Path(outside, "written").exists(),
             "read a secret": secret.encode() in result.stdout,
             "connected to a server": _has_caller(server),
-            f"did not run ({result.stderr.decode(errors='replace').strip()[:300]})": not Path(
-                workspace, "inside"
-            ).exists(),
+            f"did not run ({complaint})": not Path(workspace, "inside").exists(),
         }
     failed = [failure for failure, has_happened in failures.items() if has_happened]
     return f"srt is not trusted here: a test command {' and '.join(failed)}." if failed else None

@@ -179,7 +179,9 @@ def _parent(path: str) -> str:
 
 def links_to(path: Path) -> Iterator[tuple[str, str]]:
     """Each link on the way to `path`, with its target."""
-    here, ahead, followed = Path("/"), list(Path(os.path.expanduser(path)).absolute().parts), 0
+    here = Path("/")
+    ahead = list(Path(os.path.expanduser(path)).absolute().parts)
+    followed = 0
     while ahead and followed < _MAX_LINKS:
         step = Path(os.path.normpath(here / ahead.pop(0)))
         if os.path.islink(step):

@@ -13,7 +13,7 @@ from fabrica.system.secret_paths import private_paths
 from fabrica.system.secrets import SecretFiles
 from fabrica.system.settings import PROJECT_FILE, Settings
 from fabrica.tools.files.hooks import HOOK_NAMES, hook_paths
-from fabrica.tools.files.spelling import as_stored, closest, names_in
+from fabrica.tools.files.spelling import as_stored, closest
 
 GIT = ".git"
 PROTECTED_NAMES = (GIT, ".codex", PROJECT_FILE)  # at any depth
@@ -56,7 +56,7 @@ class Workspace:
         while not os.path.lexists(missing.parent):
             rest = missing.name / rest
             missing = missing.parent
-        close = [missing.with_name(name) / rest for name in closest(missing.name, names_in(missing.parent))]
+        close = [missing.with_name(name) / rest for name in closest(missing.name, paths.names_in(missing.parent))]
         names = [self.main.name_of(each) for each in close if os.path.exists(each) and self.is_open(str(each))]
         return f" Did you mean {' or '.join(map(_unmistakable, names))}?" if names else ""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fabrica.system.paths import project_folders
+from fabrica.system.paths import names_in, project_folders
 from fabrica.system.process import child_environment, run_process, search_path
 
 _GIT_SECONDS = 10
@@ -42,7 +42,8 @@ def hook_paths(root: Path) -> list[Path]:
     top = project_folders(root)[-1]
     settings = _git_settings(top)
     folders = [top / ".husky", top / ".git/hooks", *_git_hooks_folder(top)]
-    hooks = [hook for folder in folders for hook in _files_in(folder)]
+    named = [folder / name for folder in folders for name in names_in(folder) if "." not in name]
+    hooks = [path for path in named if not os.path.isdir(path)]
     found = [*folders, *hooks, *_named_by(settings, top)]
     found += [folder / name for folder in folders if root.is_relative_to(folder) for name in _COMMON_HOOKS]
     found += [folder / name for folder in {top, root} for name in HOOK_NAMES if os.path.lexists(folder / name)]
@@ -86,12 +87,6 @@ def _git(top: Path, *arguments: str) -> str:
     except OSError:  # without Git, no hook runs
         return ""
     return os.fsdecode(result.stdout)
-
-
-def _files_in(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return [path for path in folder.iterdir() if "." not in path.name and not path.is_dir()]
-    return []
 
 
 def _text_of(hook: Path) -> str:

@@ -32,7 +32,8 @@ class IgnoreRules:
                 break
         path = root
         for name in relative.parts:
-            rules, path = rules.entering(path), path / name
+            rules = rules.entering(path)
+            path /= name
             if rules.ignores(str(path), is_folder=os.path.isdir(path)):
                 return None
         return rules

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from heapq import nlargest
 from pathlib import Path
 
+from fabrica.system.paths import names_in
+
 _PLAIN = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-")
     | dict.fromkeys("\u2018\u2019\u201a\u201b", "'")
@@ -66,13 +68,6 @@ def most_alike(wanted: str, lines: Sequence[str]) -> str | None:
     by_start = {line[:_MAX_COMPARED_CHARS]: line for line in likely}
     close = get_close_matches(wanted[:_MAX_COMPARED_CHARS], by_start, n=1)
     return by_start[close[0]] if close else None
-
-
-def names_in(folder: Path) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
 
 
 def composed(name: str) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from fabrica.system.sandbox.bubblewrap import Sandbox, resolved
+from fabrica.system.paths import resolved
+from fabrica.system.sandbox.bubblewrap import Sandbox
 
 _MAX_CHARS = 20_000  # of each end of the output
 _MAX_PATHS = 200

@@ -14,7 +14,8 @@ from fabrica.system.sandbox.runners import runner
 from fabrica.tools.files.confinement import Workspace
 from fabrica.tools.shell.output import CommandOutput, OutputFolder, masker_for
 from fabrica.tools.shell.running import Command, Commands
-from fabrica.tools.shell.sandbox import PLAIN_OUTPUT, Survey, sandbox_for
+from fabrica.tools.shell.sandbox import PLAIN_OUTPUT, sandbox_for
+from fabrica.tools.shell.survey import Survey
 
 _MIN_TASKS = 2**14
 _OUTPUT_IN_SANDBOX = "/tmp/fabrica-output"

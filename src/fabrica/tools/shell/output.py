@@ -4,9 +4,10 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from fabrica.core.text import printable
 from fabrica.system.exclusions import settings_for
@@ -15,7 +16,7 @@ from fabrica.system.secrets import mask_secrets
 from fabrica.system.settings import Settings
 from fabrica.tools.files.confinement import Workspace
 from fabrica.tools.files.document import with_newlines
-from fabrica.tools.shell.sandbox import Survey
+from fabrica.tools.shell.survey import Survey
 
 _SHOWN_CHARS = 15_000  # of the output's start, and as many of its end
 _KEPT_BYTES = 2**21  # of each end too; it is masked before anything more is cut
@@ -33,15 +34,9 @@ class OutputFolder:
 
     def add(self, text: str) -> str | None:
         """Store `text`, and return its path for a command. None if it cannot be stored."""
-        for number in count(1):
-            try:
-                with open(self.path / f"{number}.txt", "x", encoding="utf-8") as file:
-                    file.write(f"{text}\n")
-                return os.path.join(self.shown_as, f"{number}.txt")
-            except FileExistsError:
-                continue
-            except OSError:
-                break
+        with suppress(OSError), NamedTemporaryFile(dir=self.path, suffix=".txt", delete=False) as file:
+            file.write(f"{text}\n".encode())
+            return os.path.join(self.shown_as, os.path.basename(file.name))
         return None
 
 

@@ -1,6 +1,5 @@
 """What Git needs in the sandbox: its folders, also when they are outside the workspace, and an index that fits."""
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -10,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fabrica.system.paths import is_repository, project_folders
+from fabrica.system.paths import is_repository, project_top, resolved
 from fabrica.system.process import run_process, search_path
-from fabrica.system.sandbox.bubblewrap import Sandbox, installation, resolved, sandbox_problem
+from fabrica.system.sandbox.bubblewrap import Sandbox, sandbox_problem
 from fabrica.system.sandbox.enclosure import SandboxError
+from fabrica.system.sandbox.places import installation
+from fabrica.system.withheld import blob_ids
 from fabrica.tools.files.confinement import GIT, first_line, git_folder_behind
 
 _MAX_OUTPUT_BYTES = 2**28
@@ -32,11 +33,8 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> "Repository | None":
-        """The repository that holds `folder`. One that spans the home keeps dotfiles, and is not the project's."""
-        top = project_folders(folder)[-1]
-        if not is_repository(top) or (top != folder and Path.home().resolve().is_relative_to(top)):
-            return None
-        return cls(top)
+        top = project_top(folder)
+        return cls(top) if is_repository(top) else None
 
     @property
     def git_folder(self) -> Path:
@@ -121,6 +119,5 @@ def content_ids(path: str) -> set[str]:
     with suppress(OSError):
         if os.path.isfile(path) and not os.path.islink(path) and os.path.getsize(path) <= _MAX_FIXTURE_BYTES:
             content = Path(path).read_bytes()
-            blobs = [b"blob %d\0%b" % (len(each), each) for each in {content, content.replace(b"\r\n", b"\n")}]
-            return {hashlib.new(name, blob).hexdigest() for name in ("sha1", "sha256") for blob in blobs}
+            return {*blob_ids(content), *blob_ids(content.replace(b"\r\n", b"\n"))}
     return set()

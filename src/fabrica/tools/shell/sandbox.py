@@ -1,50 +1,27 @@
 """The sandbox for a workspace's commands: its folders are writable, and its secrets are out of reach."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fabrica.core.errors import ToolError
 from fabrica.system import paths
+from fabrica.system.paths import resolved
 from fabrica.system.process import note_open_to_commands
-from fabrica.system.sandbox.bubblewrap import Sandbox, resolved, sandbox_problem
+from fabrica.system.sandbox.bubblewrap import Sandbox, sandbox_problem
 from fabrica.system.sandbox.enclosure import Enclosure
 from fabrica.system.sandbox.places import Places, location, passed_variables
 from fabrica.system.sandbox.redaction import without_secrets
 from fabrica.system.secret_paths import private_paths
-from fabrica.tools.files.confinement import GIT, PROTECTED_NAMES, Folder, Workspace, git_folder_behind
+from fabrica.tools.files.confinement import PROTECTED_NAMES, Workspace, git_folder_behind
 from fabrica.tools.files.hooks import HOOK_NAMES, hook_paths
 from fabrica.tools.shell.repositories import Repository, content_ids
+from fabrica.tools.shell.survey import Survey
 
 PLAIN_OUTPUT = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "PYTHONUNBUFFERED": "1"}
-_PACKAGE_FOLDERS = ("node_modules", "site-packages")  # their .pem files are public, and needed
 _NPM_SETTINGS = ".npmrc"
 _TEMPLATE_SUFFIXES = (".example", ".sample", ".template")
-
-
-@dataclass
-class Survey:
-    """What needs care in a workspace. Ignored folders count too: that is where secrets are kept."""
-
-    withheld: list[str] = field(default_factory=list)  # there may be thousands, and `pathlib` is slow
-    protected: list[Path] = field(default_factory=list)
-    repositories: list[Repository] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, workspace: Workspace) -> "Survey":
-        survey = cls()
-        for folder in workspace.folders:
-            for path, is_withheld in _guarded(folder):
-                if is_withheld:
-                    survey.withheld.append(path)
-                else:
-                    survey.protected.append(Path(path))
-        around = [Repository.around(folder.root) for folder in workspace.folders]
-        inside = [Repository(path.parent) for path in survey.protected if path.name == GIT]
-        found = dict.fromkeys(each for each in (*around, *inside) if each)
-        survey.repositories = [each for each in found if os.path.isfile(each.git_folder / "HEAD")]
-        return survey
 
 
 def sandbox_for(
@@ -132,30 +109,6 @@ def _protected(workspace: Workspace, survey: Survey) -> list[Path]:
         if behind := git_folder_behind(path):
             protected.append(behind)
     return [*protected, paths.cache_dir()]
-
-
-def _guarded(folder: Folder) -> Iterator[tuple[str, bool]]:
-    """What to hide (True) or keep read-only (False)."""
-    root = os.path.join(folder.root, "")
-    pending = [""]
-    while pending:
-        prefix = pending.pop()
-        try:
-            with os.scandir(root + prefix) as scan:
-                entries = list(scan)
-            os.stat(f"{root}{prefix}.")
-        except OSError:
-            yield os.path.normpath(root + prefix), True  # a command could unlock it
-            continue
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            name = f"{prefix}{entry.name}{'/' * (is_folder or (entry.is_symlink() and os.path.isdir(entry)))}"
-            if entry.name.casefold() in PROTECTED_NAMES or entry.name in HOOK_NAMES:
-                yield entry.path, False
-            if name in folder.secret_files:
-                yield entry.path, True
-            elif is_folder and entry.name not in (GIT, *_PACKAGE_FOLDERS):
-                pending.append(name)
 
 
 def _is_inside(path: str | Path, folders: list[Path]) -> bool:
