@@ -5,6 +5,7 @@ import os
 import random
 import sqlite3
 import subprocess
+import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
@@ -21,6 +22,7 @@ from fabrica.core.recording import Write
 from fabrica.sessions import Session
 from fabrica.sessions.folders import size_of
 from fabrica.sessions.store import Store
+from fabrica.system.sandbox.enclosure import enclosures_folder
 from tests.support.trees import change_something, state
 from tests.support.workspace import commit_all
 
@@ -245,6 +247,17 @@ def test_a_file_in_a_read_only_folder_is_put_back(as_ordinary_user, monkeypatch)
 def test_a_folder_that_a_command_has_closed_is_named(as_ordinary_user):
     sh("mkdir docs; echo mine > docs/file")
     assert turn("echo agent > docs/file; chmod 0 docs").lost == undo().lost == ["docs/"]
+
+
+def test_a_link_with_a_secrets_name_is_covered(home):
+    sh(f"echo SECRET > {home}/shared; ln -s {home}/shared .env")
+    assert changed(turn("rm .env")) == undo().restored == [".env"]
+    assert text(".env") == "SECRET\n" and b"SECRET" not in kept_bytes()
+
+
+def test_the_sandboxs_own_files_are_no_change(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", os.getcwd())
+    assert not turn(f"mkdir {enclosures_folder()}; touch {enclosures_folder()}/file")
 
 
 def test_a_cache_is_no_change():

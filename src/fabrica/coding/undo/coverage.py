@@ -12,6 +12,7 @@ from typing import Literal
 
 from fabrica.system import paths
 from fabrica.system.exclusions import settings_for
+from fabrica.system.sandbox.enclosure import enclosures_folder
 from fabrica.system.secret_paths import private_paths
 from fabrica.system.secrets import SecretFiles
 from fabrica.system.settings import Settings
@@ -76,7 +77,7 @@ class Coverage:
     def __init__(self, root: Path, settings: Settings | None, store: Path, *, with_secrets: bool = False) -> None:
         settings = settings_for(root, settings)
         self._secret_files = SecretFiles(root, settings)
-        self._private = {str(path) for path in (*private_paths(settings), os.path.realpath(store))}
+        self._private = {str(path) for path in (*private_paths(settings), os.path.realpath(store), enclosures_folder())}
         self._with_secrets = with_secrets
         self.stamp = hash((index_stamp(Repository.around(root)), with_secrets))  # while it holds, so do the answers
 
@@ -103,7 +104,7 @@ class Coverage:
 
     def keeps(self, place: Place, name: str, status: os.stat_result, *, kept_before: bool) -> bool:
         location = place.location + name
-        is_secret = location in self._secret_files
+        is_secret = not stat.S_ISLNK(status.st_mode) and location in self._secret_files  # a link holds only a path
         if name.casefold() == ".git" or (is_secret and self._secret_files.is_login(location)):
             return False
         is_withheld = is_secret and not (self._with_secrets or kept_before)
