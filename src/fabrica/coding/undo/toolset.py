@@ -45,8 +45,8 @@ class _RecordedTools(Toolset):
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[RegisteredTool]]:
         async with AsyncExitStack() as resources:
-            context, session = opening_for.get()
-            if session and not context.recorder:
+            context, session = opening_for.get((None, None))  # /context opens tools outside any run
+            if context and session and not context.recorder:
                 session = Session(session) if isinstance(session, str) else session
                 context.recorder = recorder = TurnRecorder(Storage(session, Path(self.folders[0]), self.settings))
                 await threads.in_thread(recorder.begin)
