@@ -9,8 +9,6 @@ from fabrica.system.extras import install_command
 
 
 class PlainData:
-    active_provider = None
-
     def __init__(self, value: Any = None, *, fabric: Any = None, logger: Any = None, **_: Any) -> None:
         self.fabric, self.logging = fabric, logger
         self.cast(value)
@@ -24,12 +22,6 @@ class PlainData:
 
     def capabilities(self, provider_id: str | None = None, *, include_unavailable: bool = True) -> list[Any]:
         return []
-
-    def supports(self, provider_id: str, operation: str, *, require_available: bool = False) -> bool:
-        return False
-
-    def is_provider_available(self, provider_id: str) -> bool:
-        return False
 
     def open(self, provider_id: str, *, strict: bool = True, **_: Any) -> Self:
         return self.provider_info(provider_id) if strict else self

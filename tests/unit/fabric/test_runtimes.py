@@ -126,7 +126,7 @@ def test_the_fallback_has_no_providers():
     from fabrica.fabric.plain_data import PlainData
     from fabrica.fabric.vendor import vendor_tools
 
-    assert vendor_tools(PlainData()) == [] and not PlainData().supports("aws", "get_object")
+    assert vendor_tools(PlainData()) == []
     with pytest.raises(FabricaError, match="pip install vendor-fabric"):
         PlainData().call("get_object", "aws")
 

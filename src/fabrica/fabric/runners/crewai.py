@@ -76,9 +76,6 @@ class CrewAIRunner(BaseRunner):
         except Exception as error:
             raise run.fail((waiting or team.tasks)[0], error) from error
 
-    async def answer(self, turn: Turn, prompt: str) -> str:
-        return str((await threads.in_thread(self._agent_for(turn).kickoff, prompt)).raw)
-
     def create_agent(self, member: Member, instructions: str, model: Model, tools: Sequence[RegisteredTool]) -> Any:
         crewai = _crewai()
         from fabrica.integrations.crewai import as_tool

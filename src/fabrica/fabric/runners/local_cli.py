@@ -3,15 +3,13 @@
 import logging
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
 from fabrica.core import threads
 from fabrica.core.errors import InputError
-from fabrica.core.ports import Model
 from fabrica.core.records import to_json
-from fabrica.core.tools import RegisteredTool
 from fabrica.fabric.capabilities import AgentCapabilityProviderMixin, runtime_capability
 from fabrica.fabric.documents import Fields
 from fabrica.fabric.errors import NotFoundError, RunnerError, RuntimeUnavailableError, choices
@@ -22,7 +20,7 @@ from fabrica.fabric.output_files import with_granted_files
 from fabrica.fabric.run import Turn
 from fabrica.fabric.runners.base import BaseRunner
 from fabrica.fabric.runners.profiles import MAX_TIMEOUT, load_profiles, parse_profile
-from fabrica.fabric.team import Member, Team
+from fabrica.fabric.team import Team
 from fabrica.fabric.toolkit import Toolkit, workspace_of
 from fabrica.system.process import run_process_async
 from fabrica.system.secrets import mask_secrets
@@ -151,6 +149,3 @@ class ProgramRunner(BaseRunner):
             auto_approve=self._auto_approve,
             timeout=timeout and min(timeout, MAX_TIMEOUT),
         )
-
-    def create_agent(self, member: Member, instructions: str, model: Model, tools: Sequence[RegisteredTool]) -> Any:
-        return self._program
