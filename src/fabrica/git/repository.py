@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -92,6 +93,7 @@ class Repository:
         stdin: bytes = b"",
         may_be_absent: bool = False,
         on_stdout: Callable[[bytes], bool] | None = None,
+        max_output: int = MAX_OUTPUT_BYTES,
     ) -> bytes:
         """Git's output. With `may_be_absent`, its exit status 1 is an empty answer."""
         logging.getLogger("fabrica").debug("git %s", " ".join(arguments))
@@ -107,7 +109,7 @@ class Repository:
                     env=environment,
                     stdin=stdin,
                     timeout=self.timeout,
-                    max_output=MAX_OUTPUT_BYTES,
+                    max_output=max_output,
                     on_stdout=on_stdout,
                 )
         except OSError as error:
@@ -128,14 +130,8 @@ class Repository:
 
     def records(self, *arguments: str, stdin: bytes = b"", may_be_absent: bool = False) -> list[str]:
         """The output of a command with `-z`, however long."""
-        output = bytearray()
-
-        def take(chunk: bytes) -> bool:
-            output.extend(chunk)
-            return True
-
-        self.read(*arguments, stdin=stdin, may_be_absent=may_be_absent, on_stdout=take)
-        return os.fsdecode(bytes(output)).split("\0")[:-1]
+        output = self.read(*arguments, stdin=stdin, may_be_absent=may_be_absent, max_output=sys.maxsize)
+        return os.fsdecode(output).split("\0")[:-1]
 
     def find_commit(self, revision: str) -> str | None:
         if not _REVISION.fullmatch(revision):

@@ -14,7 +14,6 @@ from fabrica.system.secrets import SecretFiles
 
 _ON_DISK = ("", "")  # no mode and no object
 _MAX_LINKS = 8  # in a row
-_CACHED_FILES = 16
 
 
 class Tree:
@@ -28,7 +27,6 @@ class Tree:
         self._secret_files = secret_files
         self._masker = Masker(secret_files)
         self._withheld = withheld  # such as a file that was renamed from a secret one
-        self._cache: dict[str, list[str]] = {}
 
     def __contains__(self, path: str) -> bool:
         return path in self._entries
@@ -38,8 +36,6 @@ class Tree:
 
     def lines(self, path: str) -> list[str]:
         """A text file's lines as git counts them, with secrets masked. Raises `GitError` for anything else."""
-        if (lines := self._cache.get(path)) is not None:
-            return lines
         data = self.read(path)
         if encoding_of(data) == "utf-16":  # with `working-tree-encoding`, git's diff has such a file as text
             data = data.decode("utf-16", "replace").encode()
@@ -47,11 +43,7 @@ class Tree:
             raise GitError(f"{path} is binary.", code="unreadable_file")
         text = decoded(data).removeprefix("\ufeff").replace("\r\n", "\n")
         text, _ = self._masker.mask(path, text)
-        lines = text.removesuffix("\n").split("\n") if text else []
-        if len(self._cache) >= _CACHED_FILES:
-            self._cache.clear()
-        self._cache[path] = lines
-        return lines
+        return text.removesuffix("\n").split("\n") if text else []
 
     def readable_lines(self, path: str, *, follow: bool = False) -> list[str] | None:
         """As `lines`, but None for a file that is missing, withheld, binary or too large."""
