@@ -61,7 +61,9 @@ class Bridge:
     `translate` gives the framework's own exception for a failure, if it has one that it acts on.
     """
 
-    def __init__(self, model: Model | str | None, translate: Callable[[ModelError], Exception | None]) -> None:
+    def __init__(
+        self, model: Model | str | None, translate: Callable[[ModelError], Exception | None] = lambda _: None
+    ) -> None:
         if not isinstance(model, Model | str | None):
             raise InputError(f"`model` must be a Fabrica model, a model's name or None, not {type(model).__name__}.")
         self._model = model

@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from fabrica.core import threads
-from fabrica.core.messages import ToolCallRequest
 from fabrica.core.ports import Model, ModelSettings
 from fabrica.core.tools import RegisteredTool, ToolDefinition
 from fabrica.integrations.bridge import Answer, Bridge, overflow_as
 from fabrica.integrations.memo import Memos
-from fabrica.integrations.prompt import Content, Image, Prompt, definition_of, model_settings, unsupported
+from fabrica.integrations.prompt import Content, Image, Prompt, chat_call, definition_of, model_settings, unsupported
 from fabrica.integrations.tools import run_tool
 from fabrica.system.extras import require_extra
 
@@ -115,7 +114,7 @@ class FabricaLLM(BaseLLM):  # type: ignore[misc]
                 self._emit_call_failed_event(str(error), **origin)
                 raise
             calls = answer.response.tool_calls
-            result = [_wire_call(call) for call in calls] or _parsed(answer.text, response_model)
+            result = [chat_call(call) for call in calls] or _parsed(answer.text, response_model)
             kind = LLMCallType.TOOL_CALL if calls else LLMCallType.LLM_CALL
             self._emit_call_completed_event(result, kind, messages=messages, usage=self._note(answer), **origin)
             if calls and available_functions:  # a direct caller wants the first call's result, as from CrewAI's own
@@ -129,18 +128,7 @@ class FabricaLLM(BaseLLM):  # type: ignore[misc]
         if response_model:
             prompt.output_schema = response_model.model_json_schema()
         for message in messages:
-            content = _content(message["content"])
-            if message["role"] == "assistant":
-                calls = [
-                    ToolCallRequest.from_json(call["id"], call["function"]["name"], call["function"]["arguments"])
-                    for call in message.get("tool_calls") or ()
-                ]
-                text = "".join(part for part in content if isinstance(part, str))
-                prompt.add_reply(text, calls, self._memos.recall(calls))
-            elif message["role"] == "tool":
-                prompt.add_result(message["tool_call_id"], message.get("name") or "", content)
-            else:
-                prompt.add_message(message["role"], content)
+            prompt.add_chat_message(message, _content(message["content"]), self._memos)
         return prompt
 
     async def _ask(self, prompt: Prompt, origin: Mapping[str, Any]) -> Answer:
@@ -225,11 +213,6 @@ def _content(content: str | Sequence[Mapping[str, Any]] | None) -> Content:
             yield Image(image if isinstance(image, str) else image["url"])
         else:
             raise unsupported(f"a {part.get('type')!r} part")
-
-
-def _wire_call(call: ToolCallRequest) -> dict[str, Any]:
-    function = {"name": call.tool_name, "arguments": call.arguments_json}
-    return {"id": call.call_id, "type": "function", "function": function}
 
 
 def _parsed(text: str, response_model: type[BaseModel] | None) -> str | BaseModel:

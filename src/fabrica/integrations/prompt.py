@@ -20,7 +20,7 @@ from fabrica.core.messages import (
 )
 from fabrica.core.ports import ModelRequest, ModelSettings
 from fabrica.core.tools import FilePart, ToolDefinition, WebSearch
-from fabrica.integrations.memo import decode_memo, text_digest
+from fabrica.integrations.memo import Memos, decode_memo, text_digest
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,21 @@ class Prompt:
         files = tuple(FilePart(part.url, part.name) for part in parts if isinstance(part, File))
         self.items.append(ToolCallResult(call_id, tool_name, text, images=images, files=files))
 
+    def add_chat_message(self, message: Mapping[str, Any], content: Content, memos: Memos) -> None:
+        """Add a message in the form of Chat Completions, which has no place for a memo: `memos` has kept it."""
+        if message["role"] == "assistant":
+            calls = [
+                ToolCallRequest.from_json(call["id"], call["function"]["name"], call["function"]["arguments"])
+                for call in message.get("tool_calls") or ()
+            ]
+            text = "".join(part for part in content if isinstance(part, str))
+            self.add_reply(text, calls, memos.recall(calls))
+        elif message["role"] == "tool":
+            call_id = message["tool_call_id"]
+            self.add_result(call_id, self.tool_name_of(call_id) or message.get("name") or "", content)
+        else:
+            self.add_message(message["role"], content)
+
     def tool_name_of(self, call_id: str) -> str:
         calls = (item for item in reversed(self.items) if isinstance(item, ToolCallRequest))
         return next((call.tool_name for call in calls if call.call_id == call_id), "")
@@ -155,6 +170,12 @@ def definition_of(function: Mapping[str, Any]) -> ToolDefinition:
         raise unsupported(f"the built-in tool {function.get('type')!r}")
     schema = function.get("parameters") or {"type": "object", "properties": {}}
     return ToolDefinition(function["name"], function.get("description") or "", schema)
+
+
+def chat_call(call: ToolCallRequest) -> dict[str, Any]:
+    """A tool call in the form of Chat Completions."""
+    function = {"name": call.tool_name, "arguments": call.arguments_json}
+    return {"id": call.call_id, "type": "function", "function": function}
 
 
 def unsupported(what: str) -> InputError:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fabrica.core.messages import ToolCallRequest
 from fabrica.integrations.bridge import Answer
 from fabrica.integrations.memo import Memos
-from fabrica.integrations.openai.calls import Call, Json, content_of, new_id, text_of, usage_of
-from fabrica.integrations.prompt import definition_of
+from fabrica.integrations.openai.calls import Call, Json, content_of, new_id, usage_of
+from fabrica.integrations.prompt import chat_call, definition_of
 
 
 class ChatCall(Call):
@@ -24,7 +23,9 @@ class ChatCall(Call):
         self._set_effort(body.get("reasoning_effort"))
         self.prompt.tools = [definition_of(tool) for tool in body.get("tools") or ()]
         for message in body["messages"]:
-            self._add(message)
+            may_be_empty = message["role"] in ("assistant", "tool")
+            content = message.get("content") if may_be_empty else message["content"]
+            self.prompt.add_chat_message(message, content_of(content), memos)
         self._set_format(body.get("response_format"))
 
     def document(self, answer: Answer) -> Json:
@@ -48,29 +49,9 @@ class ChatCall(Call):
         if self._reports_usage:
             yield {**self._chunk({}), "choices": [], "usage": usage_of(piece.response.usage, "prompt", "completion")}
 
-    def _add(self, message: Json) -> None:
-        if message["role"] == "assistant":
-            calls = [
-                ToolCallRequest.from_json(call["id"], call["function"]["name"], call["function"]["arguments"])
-                for call in message.get("tool_calls") or ()
-            ]
-            self.prompt.add_reply(text_of(message.get("content")), calls, self._memos.recall(calls))
-        elif message["role"] == "tool":
-            call_id = message["tool_call_id"]
-            self.prompt.add_result(call_id, self.prompt.tool_name_of(call_id), content_of(message.get("content")))
-        else:
-            self.prompt.add_message(message["role"], content_of(message["content"]))
-
     def _calls(self, answer: Answer) -> list[Json]:
         self._memos.keep(answer.response)
-        return [
-            {
-                "id": call.call_id,
-                "type": "function",
-                "function": {"name": call.tool_name, "arguments": call.arguments_json},
-            }
-            for call in answer.response.tool_calls
-        ]
+        return [chat_call(call) for call in answer.response.tool_calls]
 
     def _head(self, kind: str, model: str) -> dict[str, Any]:
         return {"id": self._id, "object": kind, "created": self.created, "model": model}

@@ -32,7 +32,7 @@ _STATUSES = {
 
 class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     def __init__(self, model: Model | str | None) -> None:
-        self._only = None if model is None else _bridge(model)
+        self._only = None if model is None else Bridge(model)
         self._by_name: dict[str, Bridge] = {}
         self._memos = Memos()
 
@@ -74,7 +74,7 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     async def _pieces(self, call: Call) -> AsyncGenerator[str | Answer, None]:
         """An answer that was cut off is no error in this API: it has a status, or a finish reason, that says so."""
         if not self._only and call.model not in self._by_name:
-            self._by_name[call.model] = _bridge(None if call.model == "default" else call.model)
+            self._by_name[call.model] = Bridge(None if call.model == "default" else call.model)
         bridge = self._only or self._by_name[call.model]
         shown = ""
         try:
@@ -119,11 +119,7 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         return self._chunks
 
     def __iter__(self) -> Iterator[bytes]:
-        while chunk := threads.run_sync(self._next()):
-            yield chunk
-
-    async def _next(self) -> bytes:
-        return await anext(self._chunks, b"")
+        return threads.iterate_sync(self._chunks)
 
     async def aclose(self) -> None:
         await self._chunks.aclose()
@@ -171,7 +167,3 @@ def _json_response(status: int, document: Mapping[str, Any]) -> httpx2.Response:
 
 def _error_of(error: FabricaError) -> dict[str, Any]:
     return {"message": str(error), "code": error.code, "param": None}
-
-
-def _bridge(model: Model | str | None) -> Bridge:
-    return Bridge(model, translate=lambda _: None)
