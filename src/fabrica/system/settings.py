@@ -71,7 +71,7 @@ class Settings:
 
 def load_settings(*, cwd: Path | None = None, **flags: object) -> Settings:
     """Read every layer afresh. A flag whose value is None was not given."""
-    layers = [*_user_layer(), *_project_layer(cwd), *_environment_layer()]
+    layers = [*_file_layer(user_file()), *_project_layer(cwd), *_environment_layer()]
     layers += [(key, value, f"--{key.replace('_', '-')}") for key, value in flags.items() if value is not None]
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
@@ -96,10 +96,6 @@ def _without_user_only_keys(layers: list[tuple[str, object, str]]) -> Iterator[t
 
 def user_file() -> Path:
     return paths.config_dir() / "config.toml"
-
-
-def _user_layer() -> Iterator[tuple[str, object, str]]:
-    return _file_layer(user_file())
 
 
 def _project_layer(cwd: Path | None) -> Iterator[tuple[str, object, str]]:
