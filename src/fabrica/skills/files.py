@@ -46,9 +46,7 @@ def confined(folder: Path, path: str, label: str) -> str:
 @contextmanager
 def opened(folder: Path, path: str, label: str) -> Iterator[tuple[BinaryIO, os.stat_result]]:
     """A regular file of the skill. `label` is what an error calls it."""
-    where = f"{folder}/{path}"
-    if "/" in path or os.path.islink(where):
-        where = confined(folder, path, label)
+    where = confined(folder, path, label)
     try:
         descriptor = os.open(where, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)  # a pipe must not make us wait
         try:

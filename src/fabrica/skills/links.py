@@ -20,8 +20,6 @@ def located(skill_id: str, folder: Path, path: str, settings: Settings | None = 
     A project's SKILL.md may link to Markdown in that project or in the user's skills. In the user's own skills, any
     file may link anywhere. No link opens a withheld file.
     """
-    if "/" not in path and not os.path.islink(f"{folder}/{path}"):
-        return folder, path
     target = Path(os.path.realpath(folder / path))
     if target.is_relative_to(folder):
         return folder, path

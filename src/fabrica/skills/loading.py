@@ -84,12 +84,13 @@ def find_folders(skill_id: str, roots: Sequence[Path], holding: str = SKILL_FILE
 
 def all_folders(roots: Sequence[Path]) -> dict[str, list[Path]]:
     """`find_folders` for every id, in order of id."""
-    found: dict[str, list[Path]] = {}
+    names: set[str] = set()
     for root in roots:
-        for skill_id, folder in _skills_in(root):
-            if folder not in (folders := found.setdefault(skill_id, [])):
-                folders.append(folder)
-    return dict(sorted(found.items()))
+        try:
+            names.update(os.listdir(root))
+        except OSError as error:
+            _log.debug("Skipped the skill root %s: %s", root, error.strerror)
+    return {name: folders for name in sorted(names) if (folders := find_folders(name, roots))}
 
 
 def warn_of_shadowing(skill_id: str, folders: Sequence[Path]) -> None:
@@ -115,16 +116,3 @@ def naming_roots(roots: Sequence[Path], verbose: bool) -> Iterator[None]:
         if not verbose:
             raise
         raise SkillError(f"{error} (Skill roots: {', '.join(map(str, roots))})", code=error.code) from None
-
-
-def _skills_in(root: Path) -> Iterator[tuple[str, Path]]:
-    root = Path(os.path.realpath(root))
-    try:
-        with os.scandir(root) as scan:
-            entries = list(scan)
-    except OSError as error:
-        _log.debug("Skipped the skill root %s: %s", root, error.strerror)
-        return
-    for entry in entries:
-        if os.path.lexists(f"{entry.path}/{SKILL_FILE}"):
-            yield entry.name, Path(os.path.realpath(entry.path) if entry.is_symlink() else entry.path)
