@@ -17,69 +17,71 @@ if TYPE_CHECKING:
         create_pydantic_ai_registered_tool_loop_runtime,
     )
     from fabrica.bootstrap.runtime import (
-        LocalAgentContextBlock,
         LocalAgentRunCommand,
         LocalAgentRuntime,
-        SafeRuntimeMetadataValue,
         ToolAwareModel,
         ToolAwareModelResponse,
         ToolLoopLimits,
         create_codex_local_agent_runtime,
         create_registered_tool_loop_runtime,
     )
-    from fabrica.bootstrap.scripts import (
-        SelectedSkillScript,
+    from fabrica.bootstrap.scripts import create_skill_script_executor, create_skill_script_policy_evaluator
+    from fabrica.bootstrap.skills import (
+        ModelDrivenSkillRuntime,
+        create_model_driven_skill_runtime,
+        create_skill_context_augmented_local_agent_command,
+    )
+    from fabrica.core.messages import ToolCallRequest, ToolCallResult
+    from fabrica.core.tools import RegisteredTool, ToolDefinition
+    from fabrica.skills.context import (
+        LocalAgentContextBlock,
+        SafeRuntimeMetadataValue,
+        SelectedSkill,
+        SelectedSkillResource,
+        SkillContextAugmentationOptions,
+        SkillContextBounds,
+        SkillResourceContextBounds,
+    )
+    from fabrica.skills.execution import (
         SkillScriptExecutionCommand,
         SkillScriptExecutionOptions,
         SkillScriptExecutionResult,
         SkillScriptExecutor,
+    )
+    from fabrica.skills.policy import (
+        SelectedSkillScript,
         SkillScriptMetadata,
         SkillScriptPolicyEvaluationCommand,
         SkillScriptPolicyEvaluationOptions,
         SkillScriptPolicyEvaluationResult,
         SkillScriptPolicyEvaluator,
         SkillScriptSandboxPolicy,
-        create_skill_script_executor,
-        create_skill_script_policy_evaluator,
     )
-    from fabrica.bootstrap.skills import (
-        ModelDrivenSkillRuntime,
-        SelectedSkill,
-        SelectedSkillResource,
-        SkillContextAugmentationOptions,
-        SkillContextBounds,
-        SkillResourceContextBounds,
-        create_model_driven_skill_runtime,
-        create_skill_context_augmented_local_agent_command,
-        skill_context,
-    )
-    from fabrica.core.messages import ToolCallRequest, ToolCallResult
-    from fabrica.core.tools import RegisteredTool, ToolDefinition
+    from fabrica.skills.selection import skill_context
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "fabrica.bootstrap.git": "GitContextToolOptions StagedGitToolOptions "
-            "create_git_context_registered_tools create_staged_git_registered_tools",
+            "fabrica.bootstrap.git": "GitContextToolOptions StagedGitToolOptions create_git_context_registered_tools "
+            "create_staged_git_registered_tools",
             "fabrica.bootstrap.pydantic_ai": "create_codex_pydantic_ai_local_agent_runtime "
-            "create_pydantic_ai_local_agent_runtime "
-            "create_pydantic_ai_registered_tool_loop_runtime",
-            "fabrica.bootstrap.runtime": "LocalAgentContextBlock LocalAgentRunCommand LocalAgentRuntime "
-            "SafeRuntimeMetadataValue ToolAwareModel ToolAwareModelResponse "
-            "ToolLoopLimits create_codex_local_agent_runtime "
+            "create_pydantic_ai_local_agent_runtime create_pydantic_ai_registered_tool_loop_runtime",
+            "fabrica.bootstrap.runtime": "LocalAgentRunCommand LocalAgentRuntime ToolAwareModel "
+            "ToolAwareModelResponse ToolLoopLimits create_codex_local_agent_runtime "
             "create_registered_tool_loop_runtime",
-            "fabrica.bootstrap.scripts": "SelectedSkillScript SkillScriptExecutionCommand "
-            "SkillScriptExecutionOptions SkillScriptExecutionResult "
-            "SkillScriptExecutor SkillScriptMetadata SkillScriptPolicyEvaluationCommand "
-            "SkillScriptPolicyEvaluationOptions SkillScriptPolicyEvaluationResult "
-            "SkillScriptPolicyEvaluator SkillScriptSandboxPolicy create_skill_script_executor "
-            "create_skill_script_policy_evaluator",
-            "fabrica.bootstrap.skills": "SelectedSkill SelectedSkillResource SkillContextAugmentationOptions "
-            "SkillContextBounds SkillResourceContextBounds ModelDrivenSkillRuntime "
-            "create_model_driven_skill_runtime "
-            "create_skill_context_augmented_local_agent_command skill_context",
+            "fabrica.bootstrap.scripts": "create_skill_script_executor create_skill_script_policy_evaluator",
+            "fabrica.bootstrap.skills": "ModelDrivenSkillRuntime create_model_driven_skill_runtime "
+            "create_skill_context_augmented_local_agent_command",
             "fabrica.core.messages": "ToolCallRequest ToolCallResult",
             "fabrica.core.tools": "RegisteredTool ToolDefinition",
+            "fabrica.skills.context": "LocalAgentContextBlock SafeRuntimeMetadataValue SelectedSkill "
+            "SelectedSkillResource SkillContextAugmentationOptions SkillContextBounds SkillResourceContextBounds",
+            "fabrica.skills.execution": "SkillScriptExecutionCommand SkillScriptExecutionOptions "
+            "SkillScriptExecutionResult SkillScriptExecutor",
+            "fabrica.skills.policy": "SelectedSkillScript SkillScriptMetadata SkillScriptPolicyEvaluationCommand "
+            "SkillScriptPolicyEvaluationOptions SkillScriptPolicyEvaluationResult SkillScriptPolicyEvaluator "
+            "SkillScriptSandboxPolicy",
+            "fabrica.skills.selection": "skill_context",
         },
     )
 

@@ -1,7 +1,7 @@
 """Synchronous runtimes that take a command and return a result: thin wiring over `Agent`."""
 
-from collections.abc import AsyncGenerator, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass
 from os import PathLike
 from typing import Protocol
 
@@ -14,18 +14,8 @@ from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse
 from fabrica.core.results import RunResult
 from fabrica.core.tools import ToolDefinition
 from fabrica.models.codex.model import CodexModel
+from fabrica.skills.context import LocalAgentContextBlock
 from fabrica.skills.selection import as_instructions
-
-SafeRuntimeMetadataValue = str | int | float | bool | None
-
-
-@dataclass(frozen=True)
-class LocalAgentContextBlock:
-    """Text that a run gets as instructions, under its `label`. The `metadata` is for you, and is not sent."""
-
-    text: str
-    label: str | None = None
-    metadata: Mapping[str, SafeRuntimeMetadataValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,7 +31,7 @@ class LocalAgentRunCommand:
 
     @property
     def instructions(self) -> str:
-        return as_instructions((block.label, block.text) for block in self.context)
+        return as_instructions(self.context)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from fabrica.agent.facade import Tool
 from fabrica.bootstrap.runtime import (
-    LocalAgentContextBlock,
     LocalAgentRunCommand,
     LocalAgentRuntime,
     ToolAwareModel,
@@ -15,28 +14,11 @@ from fabrica.bootstrap.runtime import (
 from fabrica.core.ports import Model
 from fabrica.core.results import RunResult
 from fabrica.core.toolbox import MAX_RESULT_CHARS
-from fabrica.core.tools import RegisteredTool
 from fabrica.skills.context import (
-    SelectedSkill,
-    SelectedSkillResource,
     SkillContextAugmentationOptions,
-    SkillContextBounds,
-    SkillResourceContextBounds,
 )
-from fabrica.skills.selection import load_selection, skill_context
+from fabrica.skills.selection import load_selection
 from fabrica.skills.skill import SkillError
-
-__all__ = [
-    "ModelDrivenSkillRuntime",
-    "SelectedSkill",
-    "SelectedSkillResource",
-    "SkillContextAugmentationOptions",
-    "SkillContextBounds",
-    "SkillResourceContextBounds",
-    "create_model_driven_skill_runtime",
-    "create_skill_context_augmented_local_agent_command",
-    "skill_context",
-]
 
 _ON_DEMAND_LIMITS = ToolLoopLimits(max_tool_iterations=16, max_tool_result_chars=MAX_RESULT_CHARS)
 
@@ -45,7 +27,7 @@ def create_skill_context_augmented_local_agent_command(
     command: LocalAgentRunCommand, options: SkillContextAugmentationOptions
 ) -> LocalAgentRunCommand:
     """`command`, with the selected skills and resources added to its context. Raises `SkillError` for a bad one."""
-    blocks, _ = _load(options, False, ToolLoopLimits())
+    blocks, _ = load_selection(options, on_demand=False)
     return replace(command, context=(*command.context, *blocks))
 
 
@@ -60,7 +42,9 @@ class ModelDrivenSkillRuntime:
     def run(self, command: LocalAgentRunCommand) -> RunResult[str]:
         """Run to the end. A skill that cannot be loaded gives a failed result."""
         try:
-            blocks, loaders = _load(self.context, self.on_demand, self.runtime.limits)
+            blocks, loaders = load_selection(
+                self.context, on_demand=self.on_demand, max_result_chars=self.runtime.limits.max_tool_result_chars
+            )
         except SkillError as error:
             return RunResult(error.code, error=str(error))
         runtime = replace(self.runtime, tools=(*self.runtime.tools, *loaders))
@@ -80,10 +64,3 @@ def create_model_driven_skill_runtime(
     limits = limits or (_ON_DEMAND_LIMITS if on_demand else None)
     runtime = create_registered_tool_loop_runtime(model=model, tools=tools.values(), limits=limits)
     return ModelDrivenSkillRuntime(runtime, context, on_demand)
-
-
-def _load(
-    options: SkillContextAugmentationOptions, on_demand: bool, limits: ToolLoopLimits
-) -> tuple[tuple[LocalAgentContextBlock, ...], tuple[RegisteredTool, ...]]:
-    blocks, tools = load_selection(options, on_demand=on_demand, max_result_chars=limits.max_tool_result_chars)
-    return tuple(LocalAgentContextBlock(block.text, block.label, block.metadata) for block in blocks), tools

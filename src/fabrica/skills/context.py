@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from fabrica.system.secrets import SecretFiles, mask_secrets
 from fabrica.system.settings import Settings
 
 MAX_TOTAL_CHARS = 1_000_000
+SafeRuntimeMetadataValue = str | int | float | bool | None
 
 
 @dataclass(frozen=True)
@@ -87,15 +88,17 @@ class SkillContextAugmentationOptions:
 
 
 @dataclass(frozen=True)
-class Block:
-    label: str
+class LocalAgentContextBlock:
+    """Text that a run gets as instructions, under its `label`. The `metadata` is for you, and is not sent."""
+
     text: str
-    metadata: dict[str, str]
+    label: str | None = None
+    metadata: Mapping[str, SafeRuntimeMetadataValue] = field(default_factory=dict)
 
 
 def load_context(
     options: SkillContextAugmentationOptions, *, on_demand: bool, settings: Settings | None
-) -> tuple[list[Skill], list[Block]]:
+) -> tuple[list[Skill], list[LocalAgentContextBlock]]:
     """The selected skills, and the blocks for the model. `on_demand` gives each skill's description for its text."""
     bounds, resource_bounds = options.skill_bounds, options.resource_bounds
     skill_ids = dict.fromkeys(checked_id(each.skill_id, bounds.max_label_chars) for each in options.skill_selections)
@@ -113,9 +116,9 @@ def load_context(
         folders = {skill_id: nearest_folder(skill_id, roots) for skill_id in named}
         skills = [read_skill(skill_id, folders[skill_id], bounds.max_chars_per_skill) for skill_id in skill_ids]
         resources = [
-            Block(
-                f"Skill resource: {skill_id}:{path}",
+            LocalAgentContextBlock(
                 resource_for_model(skill_id, folders[skill_id], path, max_chars, settings),
+                f"Skill resource: {skill_id}:{path}",
                 {"skill_id": skill_id, "resource_id": path},
             )
             for skill_id, path in resource_ids
@@ -163,12 +166,13 @@ def masker_at(folder: Path, settings: Settings | None) -> Masker:
     return Masker(SecretFiles(folder, settings_for(folder, settings)))
 
 
-def _skill_block(skill: Skill, on_demand: bool, settings: Settings | None) -> Block:
+def _skill_block(skill: Skill, on_demand: bool, settings: Settings | None) -> LocalAgentContextBlock:
     text = body_for_model(skill, skill.description if on_demand else skill.text, settings)
-    return Block(f"Skill{' (not loaded)' * on_demand}: {skill.skill_id}", text, {"skill_id": skill.skill_id})
+    kind = "Skill (not loaded)" if on_demand else "Skill"
+    return LocalAgentContextBlock(text, f"{kind}: {skill.skill_id}", {"skill_id": skill.skill_id})
 
 
-def _size(blocks: Sequence[Block]) -> int:
+def _size(blocks: Sequence[LocalAgentContextBlock]) -> int:
     return sum(len(block.text) for block in blocks)
 
 

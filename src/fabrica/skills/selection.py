@@ -10,7 +10,7 @@ from fabrica.core.toolbox import MAX_RESULT_CHARS
 from fabrica.core.tools import RegisteredTool
 from fabrica.skills.catalog import list_skills
 from fabrica.skills.context import (
-    Block,
+    LocalAgentContextBlock,
     SelectedSkill,
     SelectedSkillResource,
     SkillContextAugmentationOptions,
@@ -59,7 +59,7 @@ def skill_context(
         verbose_diagnostics=verbose,
     )
     blocks, tools = load_selection(options, on_demand=on_demand, settings=settings)
-    return as_instructions((block.label, block.text) for block in blocks), tools
+    return as_instructions(blocks), tools
 
 
 def skills_at_hand(
@@ -84,7 +84,8 @@ def skills_at_hand(
     descriptions = {skill.skill_id: masked(skill.description, skill.skill_id, masker) for skill in skills}
     lines = [f"- {name}: {shortened(' '.join(text.split()), room)}" for name, text in descriptions.items()]
     tool = loading_tool(skills, SkillContextAugmentationOptions(), MAX_RESULT_CHARS, settings, scripts=True)
-    return as_instructions([("Skills", "\n".join([GUIDANCE, *lines]))]), (tool,), [skill.skill_id for skill in skills]
+    catalogue = LocalAgentContextBlock("\n".join([GUIDANCE, *lines]), "Skills")
+    return as_instructions([catalogue]), (tool,), [skill.skill_id for skill in skills]
 
 
 def load_selection(
@@ -93,7 +94,7 @@ def load_selection(
     on_demand: bool,
     max_result_chars: int = MAX_RESULT_CHARS,
     settings: Settings | None = None,
-) -> tuple[list[Block], tuple[RegisteredTool, ...]]:
+) -> tuple[list[LocalAgentContextBlock], tuple[RegisteredTool, ...]]:
     if on_demand and not options.skill_selections:
         raise SkillError("Only selected skills are loaded on demand. Select one, with --skill.", code="invalid_input")
     skills, blocks = load_context(options, on_demand=on_demand, settings=settings)
@@ -101,12 +102,13 @@ def load_selection(
         return blocks, ()
     from fabrica.skills.tool import GUIDANCE, loading_tool  # it loads pydantic
 
-    return [Block("Skills", GUIDANCE, {}), *blocks], (loading_tool(skills, options, max_result_chars, settings),)
+    tool = loading_tool(skills, options, max_result_chars, settings)
+    return [LocalAgentContextBlock(GUIDANCE, "Skills"), *blocks], (tool,)
 
 
-def as_instructions(sections: Iterable[tuple[str | None, str]]) -> str:
-    """Each (label, text) under a heading of its own."""
-    return "\n\n".join(f"## {label}\n\n{text}" if label else text for label, text in sections)
+def as_instructions(blocks: Iterable[LocalAgentContextBlock]) -> str:
+    """Each block's text, under its label as a heading."""
+    return "\n\n".join(f"## {block.label}\n\n{block.text}" if block.label else block.text for block in blocks)
 
 
 def _resource(selection: str) -> SelectedSkillResource:

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.bootstrap import LocalAgentContextBlock, LocalAgentRunCommand, ToolLoopLimits
-from fabrica.bootstrap.skills import (
+from fabrica.bootstrap import (
+    LocalAgentContextBlock,
+    LocalAgentRunCommand,
     SelectedSkill,
     SelectedSkillResource,
     SkillContextAugmentationOptions,
     SkillContextBounds,
     SkillResourceContextBounds,
+    ToolLoopLimits,
     create_model_driven_skill_runtime,
     create_skill_context_augmented_local_agent_command,
     skill_context,

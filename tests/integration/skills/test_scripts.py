@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.bootstrap.scripts import (
+from fabrica.bootstrap import (
     SelectedSkillScript,
     SkillScriptExecutionCommand,
     SkillScriptExecutionOptions,
