@@ -157,6 +157,18 @@ async def test_what_the_editor_attaches_passes_the_secret_filter(backend):
     assert TOKEN.encode() not in request.body and b"hunter2" not in request.body
 
 
+async def test_a_bad_link_or_a_refused_load_does_not_end_a_session(backend):
+    backend.script("Seen.")
+    editor = Editor()
+    links = [{"type": "resource_link", "name": "x", "uri": uri} for uri in ("file:///a%00b", "file://[x/a")]
+    async with serving(editor) as agent:
+        session = await start(agent)
+        with pytest.raises(acp.RequestError, match="absolute"):
+            await agent.load_session(cwd="relative", session_id=session, mcp_servers=[])
+        assert await say(agent, session, "Look", *links) == "end_turn"
+    assert editor.said().count("Not attached") == 2
+
+
 async def test_the_editors_mcp_servers_failures_and_signing_in(backend, home):
     servers = [
         schema.McpServerStdio(name=name, command=sys.executable, args=["-S", UNRULY, mode], env=[])

@@ -39,12 +39,14 @@ def read_prompt(blocks: Sequence[Any], mentions: Mentions) -> EditorPrompt:
 def _add_resource(prompt: EditorPrompt, uri: str, text: str | None, mentions: Mentions) -> None:
     """With `text`, it is a selection, or a buffer that is not saved."""
     is_file = uri.startswith("file://")
-    name = local_path(uri) if is_file else uri
-    prompt.text += f" `{name}` "
+    name = uri
     try:
+        if is_file:
+            name = local_path(uri)
         if text is not None:
             prompt.attachments.append(mentions.excerpt(name, text))
         elif is_file:
             prompt.attachments.append(mentions.attachment(name))
-    except InputError as error:
+    except ValueError as error:  # a refusal, or a malformed URL or path
         prompt.problems.append(str(error))
+    prompt.text += f" `{name}` "

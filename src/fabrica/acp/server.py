@@ -14,7 +14,7 @@ from acp import RequestError, schema
 
 from fabrica.acp.session import EditorSession
 from fabrica.app.conversation import new_session_name
-from fabrica.app.sessions import stored_settings, stored_spec
+from fabrica.app.sessions import flags_of, stored_settings, stored_spec
 from fabrica.app.spec import AgentSpec
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.core.version import __version__
@@ -50,7 +50,7 @@ class Server:
     def __init__(self, spec: AgentSpec, settings: Settings) -> None:
         self.sessions: dict[str, EditorSession] = {}
         self._spec = spec
-        self._flags = {key: getattr(settings, key) for key, source in settings.sources.items() if source[:2] == "--"}
+        self._flags = flags_of(settings)
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
@@ -96,7 +96,6 @@ class Server:
         with _as_protocol_errors(), Store() as store:
             is_unused = session_id in self.sessions and not store.has(session_id)
             header = None if is_unused else find(store, session_id)
-        await self.close_session(session_id)
         session = await self._open(session_id, header, **request)
         return schema.ResumeSessionResponse(modes=session.modes(), config_options=session.options())
 
@@ -167,6 +166,7 @@ class Server:
             model = load_model(None, settings)
             if isinstance(model, RemoteModel):
                 await model.account.headers(None)  # raises if the user is signed out
+            await self.close_session(name)  # only now, so that a refused request leaves it open
             session = EditorSession(self._editor, name, replace(self._spec, workspace=cwd, add_dirs=added), settings)
             await session.open({each.name: _mcp_server(each, cwd) for each in mcp_servers or ()})
         self.sessions[name] = session
@@ -190,3 +190,5 @@ def _as_protocol_errors() -> Iterator[None]:
         if error.code in _SIGNED_OUT:
             number = -32000  # the editor offers to sign in
         raise RequestError(number, str(error), {"code": error.code}) from None
+    except OSError as error:  # such as a folder that has gone
+        raise RequestError(-32603, str(error), {"code": "system_error"}) from None

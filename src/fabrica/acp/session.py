@@ -59,7 +59,7 @@ class EditorSession:
 
     async def close(self) -> None:
         if self._turn:
-            self._turn.cancel()
+            self.cancel()
             await asyncio.wait([self._turn])
         await self._conversation.aclose()
 
@@ -104,8 +104,9 @@ class EditorSession:
         """Each option is the command of the same name."""
         if name not in ("mode", "model", "effort") or not value.strip():
             raise InputError("The options are mode, model and effort, and each needs a value.")
-        async for _ in self._conversation.send(f"/{name} {value}"):
-            pass
+        async for update in self._conversation.send(f"/{name} {value}"):
+            if isinstance(update, Notice) and update.tone == "warning":  # the editor shows the new value itself
+                await self._show(update)
         await self._announce_options()
 
     async def _take_turn(self, blocks: Sequence[Any]) -> schema.StopReason:

@@ -84,6 +84,8 @@ async def _mode(conversation: Conversation, name: str) -> Updates:
     if mode:
         conversation.set_mode(mode)
         yield Notice(f"The mode is now {mode}. {MODES[mode]}")
+        async for notice in conversation.enforce_mode():
+            yield notice
     elif name:
         raise InputError(f"There is no mode {name}. Choose one of: {', '.join(MODES)}.")
     else:

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from fabrica.app.wording import cached_share, counted, credits_text
 from fabrica.core import threads
 from fabrica.core.approval import Person
 from fabrica.core.errors import FabricaError, InputError
-from fabrica.core.events import UsageEvent, result_of
+from fabrica.core.events import ToolEvent, UsageEvent, result_of
 from fabrica.core.inbox import Inbox, topic_of
 from fabrica.core.messages import AssistantMessage, Item, Message, TextMessage, unanswered_calls
 from fabrica.core.text import clip
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _COMMAND_LINE = re.compile(r"(/[a-z][a-z0-9_-]*)(?:\s+(.*?))?\s*", re.DOTALL)  # not a path such as /etc/hosts
 _NEXT_MODE: dict[Mode, Mode] = {"ask": "plan", "plan": "auto", "auto": "ask"}
 _RECAP_CHARS = 400
-_OWN_MESSAGE = re.compile(r"<(attached|user_command|undo|review|commit)\b")
+_OWN_MESSAGE = re.compile(r"<(attached|user_command|undo|review|commit)\b.*</\1>", re.DOTALL)
 
 # The seconds for which one slow MCP server may hold up the others. Only a chat can take its tools later.
 _CHAT_PATIENCE = 3.0
@@ -56,6 +56,7 @@ class User:
     answer: Callable[[str, Sequence[str]], str | Awaitable[str]] | None = None  # the model's question, and options
     confirm: Callable[[str, str], Awaitable[bool]] | None = None  # our own question, and what it is about
     choose: Callable[[str, Sequence[str]], Awaitable[int | None]] | None = None  # the index of an option
+    lend_terminal: Callable[[], AbstractAsyncContextManager[None]] = nullcontext  # to a program, such as a git hook
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Conversation:
     ) -> None:
         self.spec = spec
         self.settings = settings
+        self.opening_settings = settings  # before any command changed them
         self.user = user
         self.commands = dict(commands or {})
         self.model = load_model(None, settings)
@@ -166,6 +168,13 @@ class Conversation:
         self.permissions.mode = mode
         self._inbox.note("mode", MODE_NOTES[mode])
 
+    async def enforce_mode(self) -> Updates:
+        """In plan mode, stop the background commands that can write. A running sandbox cannot be made read-only."""
+        for command in self.processes.running():
+            if self.mode == "plan" and not (command.sandbox and command.sandbox.read_only):
+                await threads.in_thread(command.stop)
+                yield Notice(f"Plan mode stopped {command.id}, which could change files: {command.line}", "warning")
+
     def next_mode(self) -> None:
         if self.spec.has_modes:
             self.set_mode(_NEXT_MODE[self.mode])
@@ -187,7 +196,9 @@ class Conversation:
     def change_setting(self, key: str, value: str) -> None:
         """Change the model or its effort, as if the flag had been given."""
         sources = {**self.settings.sources, key: f"--{key.replace('_', '-')}"}
-        settings = replace(self.settings, **{key: value}, sources=sources)  # type: ignore[arg-type]
+        self.use_settings(replace(self.settings, **{key: value}, sources=sources))  # type: ignore[arg-type]
+
+    def use_settings(self, settings: Settings) -> None:
         self.model = load_model(None, settings)
         self.settings = settings
         # A new agent would read its instructions again, and might miss the cache.
@@ -283,6 +294,9 @@ class Conversation:
                     elif result := result_of(event):
                         self.is_mid_turn = not result.succeeded
                     yield event
+                    if isinstance(event, ToolEvent):  # a command that began before plan mode may have left processes
+                        async for notice in self.enforce_mode():
+                            yield notice
         finally:
             if prompt and (session is None or self._count_entries() > entries_before):
                 self.unsent = []
@@ -341,11 +355,14 @@ class Conversation:
     async def tell(self, tag: str, text: str) -> None:
         """Put what a command did into the conversation, without a request."""
         message = TextMessage(f"<{tag}>\n{text}\n</{tag}>")
-        async with self.session.amend() as journal:
-            if journal.history and not unanswered_calls(journal.history):
-                await journal.append([message])
-            else:  # it must neither begin a session, nor come between a call and its result
+        is_new = not self.session.length()  # then it is opened as for a run, which stores its folder and its agent
+        async with self.session.open() if is_new else self.session.amend() as journal:
+            if unanswered_calls(journal.history):  # nothing may come between a call and its result
                 self.unsent.append(message)
+            else:
+                await journal.append([message])
+            if is_new:
+                await journal.end("success")
 
     async def _prepare_turn(self) -> None:
         if len(self._mcp_tools or ()) > self._mcp_tools_offered:  # a slow server has started
@@ -411,7 +428,7 @@ class Conversation:
 
 def is_own_message(item: Item) -> bool:
     """Whether Fabrica wrote this message itself, as it does for an attachment or a note."""
-    return isinstance(item, TextMessage) and (item.role != "user" or bool(_OWN_MESSAGE.match(item.text)))
+    return isinstance(item, TextMessage) and (item.role != "user" or bool(_OWN_MESSAGE.fullmatch(item.text)))
 
 
 def typed_text(item: Item) -> str | None:

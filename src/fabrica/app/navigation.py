@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fabrica.app.changes import restore_notices, undo_confirm
 from fabrica.app.conversation import Conversation, new_session_name, typed_text
-from fabrica.app.sessions import stored_spec
+from fabrica.app.sessions import stored_settings, stored_spec
 from fabrica.app.spec import CODING_SETS
 from fabrica.app.updates import Notice, Updates
 from fabrica.core.errors import InputError
@@ -15,6 +15,7 @@ from fabrica.core.messages import TextMessage
 from fabrica.sessions.headers import Header
 from fabrica.sessions.session import find
 from fabrica.sessions.store import Store
+from fabrica.system.settings import Settings
 
 _MAX_OPTIONS = 200
 _WITH_FILES = ("The conversation and the files", "Only the conversation")
@@ -44,21 +45,24 @@ def way_back(conversation: Conversation) -> list[Notice]:
 
 
 async def new_session(conversation: Conversation, _: str) -> Updates:
-    for notice in await _leave_for(conversation, new_session_name(conversation.spec)):
+    for notice in await _leave_for(conversation, new_session_name(conversation.spec), conversation.settings):
         yield notice
 
 
 async def open_session(conversation: Conversation, name: str) -> Updates:
-    """The conversation keeps its own model and tools, as with `--session`."""
+    """The session brings back its model, unless a flag named another. The conversation keeps its own tools."""
     with Store() as store:
         headers = [find(store, name)] if name else _others_here(conversation, store.headers())
     if not headers:
         yield Notice("This folder has no other session.")
         return
     index = 0 if name else await _choose(conversation, "Which session?", [_describe(header) for header in headers])
-    if index is not None:
-        for notice in await _leave_for(conversation, headers[index].name):
-            yield notice
+    if index is None:
+        return
+    header = headers[index]
+    settings = stored_settings(header, conversation.opening_settings) if stored_spec(header) else conversation.settings
+    for notice in await _leave_for(conversation, header.name, settings):
+        yield notice
 
 
 def resume(conversation: Conversation, _: str) -> Updates:
@@ -91,8 +95,9 @@ async def rewind(conversation: Conversation, _: str) -> Updates:
         conversation.unsent.append(TextMessage(_FILES_STAY))
 
 
-async def _leave_for(conversation: Conversation, name: str) -> list[Notice]:
+async def _leave_for(conversation: Conversation, name: str, settings: Settings) -> list[Notice]:
     left = way_back(conversation)
+    conversation.use_settings(settings)
     await conversation.switch_session(name)
     return [*left, *await conversation.greeting()]
 

@@ -51,7 +51,7 @@ def continued(
 def stored_settings(header: Header, current: Settings) -> Settings:
     """The model that the session had, unless a flag names another. Credentials are always today's."""
     stored: dict[str, Any] = {"verbosity": None, **(header.setup.options or {})["settings"]}
-    flags = {key: getattr(current, key) for key, source in current.sources.items() if source.startswith("--")}
+    flags = flags_of(current)
     if flags.get("provider", stored["provider"]) != stored["provider"]:
         return current
     chosen = {key: stored[key] for key in ("provider", "model", "reasoning_effort", "verbosity")}
@@ -59,6 +59,11 @@ def stored_settings(header: Header, current: Settings) -> Settings:
     chosen |= flags
     # A run on the default model goes on with the default, whatever has been configured since.
     return replace(load_settings(**chosen), model=chosen["model"], reasoning_effort=chosen["reasoning_effort"])
+
+
+def flags_of(settings: Settings) -> dict[str, Any]:
+    """The settings that were given on the command line."""
+    return {key: getattr(settings, key) for key, source in settings.sources.items() if source.startswith("--")}
 
 
 def _base_url(stored: Mapping[str, Any], current: Settings) -> str | None:

@@ -49,7 +49,7 @@ def _instruction_parts(conversation: Conversation, history: Sequence[Item]) -> C
     sections = {"Instructions": str(agent.instructions)}
     if isinstance(agent.instructions, CodingContext):
         sections = dict(agent.instructions.loaded.sections)
-        if not history:  # it will go with the first message
+        if "AGENTS.md" not in map(topic_of, history):  # it will go with the first message
             sections["AGENTS.md"] = agent.instructions.loaded.agents_md
     return Counter({label: _tokens(text) for label, text in sections.items()})
 

@@ -104,8 +104,10 @@ async def _commit(conversation: Conversation, hint: str) -> Updates:
     if not await confirm("Commit with this message?", proposal.message):
         yield Notice("Nothing was committed. Your changes are staged; /commit with a hint writes another message.")
         return
-    short_hash = await threads.in_thread(workflow.commit, proposal)
-    await conversation.tell("commit", f"The user committed {to_json(proposal.files[:50])} as {short_hash}.")
+    async with conversation.user.lend_terminal():  # hooks and signing may print, or ask something
+        short_hash = await threads.in_thread(workflow.commit, proposal)
+    if conversation.session.length():  # a commit alone is not worth a session
+        await conversation.tell("commit", f"The user committed {to_json(proposal.files[:50])} as {short_hash}.")
     yield Notice(f"Committed as {short_hash}.")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -40,4 +41,4 @@ def question_tool(ask: AskUser) -> RegisteredTool:
         answer: str = await threads.call(ask, question, tuple(options))
         return answer.strip() or "The user gave no answer. Use your own judgement."
 
-    return function_tool(ask_user)
+    return replace(function_tool(ask_user), read_only=True)

@@ -14,6 +14,7 @@ from fabrica.app.spec import CODING_SETS, AgentSpec
 from fabrica.app.updates import Notice, Table
 from fabrica.core.approval import Decision
 from fabrica.core.errors import FabricaError, InputError
+from fabrica.core.events import ProgressEvent
 from fabrica.core.usage import Usage
 from fabrica.system.settings import load_settings
 from fabrica.testing import Reply
@@ -195,6 +196,50 @@ async def test_background_commands_are_listed_stopped_and_end_with_the_conversat
         await send(conversation, f"/ps stop {first.id}")
         assert (first.is_running, second.is_running) == (False, True)
     assert not second.is_running
+
+
+async def test_plan_mode_stops_the_background_commands_that_can_write(backend):
+    backend.script(*[run("sleep 63", background=True, timeout=1), "Up."] * 2)
+    async with coding(mode="plan") as conversation:
+        for line in ("Watch", "/mode auto", "Serve"):
+            await send(conversation, line)
+        reader, writer = conversation.processes.running()
+        assert "Plan mode stopped 2" in await send(conversation, "/mode plan")
+        assert (reader.is_running, writer.is_running) == (True, False)
+
+
+async def test_a_command_that_began_before_plan_mode_does_not_go_on_in_the_background(backend):
+    backend.script(run("echo up; sleep 64", background=True, timeout=2), "Up.")
+    async with coding(mode="auto") as conversation:
+        async for update in conversation.send("Serve"):
+            if isinstance(update, ProgressEvent):
+                conversation.set_mode("plan")
+        assert conversation.mode == "plan" and conversation.processes.running() == []
+
+
+async def test_the_model_can_ask_the_user_in_plan_mode_without_an_approval(backend):
+    backend.script(Reply.call("ask_user", question="Which?"), "Fine.")
+    async with coding(User(answer=lambda question, options: "The first."), mode="plan") as conversation:
+        await send(conversation, "Plan it")
+    assert backend.requests[-1].tool_outputs == ["The first."]
+
+
+async def test_a_picked_session_brings_back_its_model(backend):
+    backend.script(then="Fine.")
+    async with coding() as conversation:
+        for line in ("Dear", "/new", "/model gpt-6-luna", "/effort high", "Cheap"):
+            await send(conversation, line)
+        cheap = conversation.name
+        for line in ("/sessions s", "Dear again", f"/sessions {cheap}", "Cheap again"):
+            await send(conversation, line)
+    used = [(request.json["model"], request.json["reasoning"]) for request in backend.requests]
+    assert used[0] != used[1] and used[2:] == used[:2]
+
+
+async def test_a_message_that_starts_like_one_of_ours_is_still_the_users(backend):
+    async with coding() as conversation:
+        conversation.steer("<commit> is the tag that I mean")
+        assert conversation.take_undelivered() == ["<commit> is the tag that I mean"]
 
 
 async def test_a_mention_is_attached_or_the_user_is_told_why_not(backend, home):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from fabrica.app.conversation import User
+from fabrica.app.sessions import latest_session
 from fabrica.core.errors import FabricaError
 from fabrica.testing import Reply
 from tests.integration.app.test_conversation import add, coding, send
@@ -38,6 +39,17 @@ async def test_a_reviews_findings_enter_the_session_and_its_cost_is_the_conversa
     async with coding() as conversation:
         await send(conversation, "Fix the first")
     assert backend.requests[2].items[:2] == backend.requests[0].items and b"divides by zero" in backend.requests[2].body
+
+
+async def test_a_review_can_begin_a_session(backend):
+    repository()
+    backend.script(answer(claim()), "Fixed.")
+    async with coding() as conversation:
+        await send(conversation, "/review")
+    assert (latest_session().name, latest_session().status) == ("s", "success")
+    async with coding() as conversation:
+        await send(conversation, "Fix the first")
+    assert b"divides by zero" in backend.requests[1].body
 
 
 async def test_a_workflow_keeps_within_the_conversations_cap(backend):

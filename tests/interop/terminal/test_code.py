@@ -8,6 +8,7 @@ import pytest
 
 from fabrica.testing import Fault, Reply
 from tests.support import FABRICA, wait_until
+from tests.support.git import Repo, draft
 from tests.support.terminal import Terminal
 
 
@@ -68,6 +69,22 @@ def test_approvals_live_output_diffs_and_undo(backend, columns):
         terminal.say("/exit", until="To come back: fabrica code --session code-")
     assert Path("a.txt").read_text() == "one\n"
     assert backend.requests[-1].tool_outputs[-1].endswith("keep that file:\nit is mine")
+
+
+def test_a_git_hook_can_print_and_ask_during_a_commit(backend):
+    repo = Repo().stage()
+    hook = Path(".git/hooks/pre-commit")
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text('#!/bin/sh\necho Checked; printf "Sure?"; read answer </dev/tty; [ "$answer" = very ]\n')
+    hook.chmod(0o755)
+    backend.script(draft())
+    with code() as terminal:
+        terminal.say("/commit", until="[y/N]")
+        terminal.answer("[y/N]", "y")
+        enter(terminal, "Sure?", "very")
+        terminal.wait_for("Committed as")
+        assert "[y/N] y\nChecked\nSure?very\nCommitted as" in terminal.wait_for_prompt()
+    assert repo.git("status", "--short") == "" and len(backend.requests) == 1
 
 
 def test_leaving_the_sandbox_is_asked_despite_approve_and_the_model_can_ask_too(backend):

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Coroutine, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from fabrica.sessions.store import Store
 from fabrica.system.settings import Settings
 
 _EXITS = ("/exit", "/quit")
+_PASSING_SECONDS = 1.5  # for which Shift-Tab may rest on a mode, on its way to another
 
 
 class Chat:
@@ -41,7 +42,7 @@ class Chat:
         self._side_tasks: set[asyncio.Task[None]] = set()
         self._view = LiveView(draw=lambda *lines: self.prompt.draw(*lines))
         questions = Questions(self._view, self._ask)
-        user = User(questions.approve, questions.answer, questions.confirm, questions.choose)
+        user = User(questions.approve, questions.answer, questions.confirm, questions.choose, self._lend_terminal)
         verbose = global_flag("verbose_diagnostics")
         self._conversation = Conversation(spec, settings, name, user, commands_for(spec), verbose=verbose)
         completions = Completions(self._conversation)
@@ -87,6 +88,11 @@ class Chat:
 
     def next_mode(self) -> None:
         self._conversation.next_mode()
+        self._beside(self._enforce_mode())
+
+    async def _enforce_mode(self) -> None:
+        await asyncio.sleep(_PASSING_SECONDS)
+        await show_updates(self._conversation.enforce_mode(), LiveView(enabled=False))
 
     def _give_back_queue(self) -> None:
         self.prompt.give_back(self._queued)
@@ -169,6 +175,9 @@ class Chat:
 
     async def _ask(self, question: str, options: Sequence[str], is_approval: bool) -> str:
         return await self.prompt.ask(question, options, is_approval=is_approval)
+
+    def _lend_terminal(self) -> AbstractAsyncContextManager[None]:
+        return self.prompt.scrollback.lent()
 
     def _status(self) -> str:
         if self.prompt.answer:

@@ -76,9 +76,9 @@ class Prompt:
         self._draft: Sequence[str] = ()
         self._waiting = waiting
         self._last_key_at = time.monotonic()
-        self._scrollback = Scrollback()
+        self.scrollback = Scrollback()
         self._app: Application[None] = Application(
-            self._layout(status), _STYLE, key_bindings=keys, output=self._scrollback.output, erase_when_done=True
+            self._layout(status), _STYLE, key_bindings=keys, output=self.scrollback.output, erase_when_done=True
         )
         self._app.ttimeoutlen = _ESCAPE_SECONDS
         self._app.timeoutlen = _ESCAPE_SECONDS
@@ -88,7 +88,7 @@ class Prompt:
     async def opened(self, on_close: Callable[[], None]) -> AsyncIterator[None]:
         """Show the prompt inside the block. `on_close` is also called if the terminal goes."""
         started = asyncio.Event()
-        with self._scrollback.above(self._app):
+        with self.scrollback.above(self._app):
             reading = asyncio.create_task(self._app.run_async(started.set, set_exception_handler=False))
             reading.add_done_callback(lambda _: on_close())
             await started.wait()
@@ -155,7 +155,7 @@ class Prompt:
             await asyncio.sleep(0.03)
         self.answer = asyncio.get_running_loop().create_future()
         self.completions.options = options
-        self._scrollback.announce(self.question)
+        self.scrollback.announce(self.question)
         if options:
             self.buffer.complete_state = CompletionState(self.buffer.document, self.completions.at(Document()))
         self.refresh()
@@ -191,7 +191,7 @@ class Prompt:
         return ANSI("  " if line_number or wrap_count else styled(MARK, "cyan"))
 
     def _lines_above(self) -> ANSI:
-        lines = [*self._scrollback.unfinished_line(), *self._draft]
+        lines = [*self.scrollback.unfinished_line(), *self._draft]
         if self.is_busy and not (self._draft or self.question):  # between two frames of the turn
             lines.append(styled("  Working (Esc stops)", "dim"))
         lines += [styled(fitted(line), "dim") for line in self._waiting()]

@@ -3,11 +3,12 @@
 import io
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 from prompt_toolkit import Application
+from prompt_toolkit.application import in_terminal
 from prompt_toolkit.data_structures import Size
 from prompt_toolkit.output import ColorDepth, DummyOutput
 from prompt_toolkit.output.vt100 import Vt100_Output
@@ -46,6 +47,13 @@ class Scrollback(io.TextIOBase):
                 yield
         finally:
             self._echo(self._take_lines() + self._unfinished)
+
+    @asynccontextmanager
+    async def lent(self) -> AsyncIterator[None]:
+        """Hide the prompt and leave the keyboard alone, so that another program can use the terminal."""
+        async with in_terminal():
+            self._echo(self._take_lines())
+            yield
 
     def announce(self, question: str) -> None:
         """Print a question on a terminal that cannot show it in the prompt."""

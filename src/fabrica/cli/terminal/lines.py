@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from textwrap import TextWrapper
+from typing import TextIO
 
 from fabrica.cli.output import note
 from fabrica.cli.terminal.screen import size, styled
@@ -19,11 +20,14 @@ def aside(text: str, style: str = "dim", *, wrap: bool = True) -> None:
     if not sys.stderr.isatty():
         note(text)
         return
-    lines = printable(text).split("\n")
-    if wrap:
-        wrapper = TextWrapper(size(sys.stderr).columns, break_long_words=False, break_on_hyphens=False)
-        lines = [wrapper.fill(line) for line in lines]
-    print(styled("\n".join(lines), style), file=sys.stderr, flush=True)
+    text = printable(text)
+    print(styled(wrapped(text, sys.stderr) if wrap else text, style), file=sys.stderr, flush=True)
+
+
+def wrapped(text: str, stream: TextIO) -> str:
+    """`text` with its long lines broken between words, to fit the terminal."""
+    wrapper = TextWrapper(size(stream).columns, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(wrapper.fill(line) for line in text.split("\n"))
 
 
 def show_users_line(text: str) -> None:

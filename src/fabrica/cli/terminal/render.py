@@ -1,6 +1,7 @@
 """Showing a run: its activity on stderr, its answer on stdout."""
 
 import shlex
+import sys
 from collections.abc import Iterable
 from contextlib import aclosing
 from typing import Any
@@ -9,7 +10,7 @@ from fabrica.app.updates import Diff, Notice, Table, Updates, Working
 from fabrica.app.wording import abridged
 from fabrica.cli.output import fail, note, print_json, report_usage, say, say_table
 from fabrica.cli.terminal.activity import Activity, shows_activity
-from fabrica.cli.terminal.lines import aside, diff_lines
+from fabrica.cli.terminal.lines import aside, diff_lines, wrapped
 from fabrica.cli.terminal.live import LiveView
 from fabrica.cli.terminal.screen import styled
 from fabrica.core.events import Event, TextDeltaEvent, result_of
@@ -64,7 +65,7 @@ def show_notices(notices: Iterable[Notice | Table | Diff]) -> None:
             for line, style in diff_lines(revealed(notice.patch.replace("\r\n", "\n"))):
                 print(styled(line, style), flush=True)
         elif notice.tone == "answer":
-            say(notice.text)
+            say(wrapped(notice.text, sys.stdout))
         elif notice.tone == "heading":
             aside(f"\n{notice.text}", "bold", wrap=False)
             for item in abridged(notice.items):
