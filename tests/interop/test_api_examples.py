@@ -10,14 +10,16 @@ import re
 import sys
 import textwrap
 from contextlib import asynccontextmanager
+from dataclasses import make_dataclass
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from fabrica import Agent
-from fabrica.batch import Temporal, run_batch, run_batch_sync, serve_batches
+from fabrica.batch import Temporal, evaluate_sync, run_batch, run_batch_sync, serve_batches
 from fabrica.fabric import compose_fabric_agent, find_fabric_agent
+from fabrica.testing import Reply
 from tests.released.samples import LATEST
 from tests.support import ROOT, program
 from tests.support.batches import PNG, temporal_server, write_prompts
@@ -30,7 +32,7 @@ from tests.support.skills import make_skill
 
 REFERENCE = ROOT / "docs/reference"
 # What an example takes for granted, besides the names of its own module.
-EVERYWHERE = ("fabrica", "fabrica.models", "fabrica.tools", "fabrica.fabric")
+EVERYWHERE = ("fabrica", "fabrica.models", "fabrica.tools", "fabrica.fabric", "fabrica.testing")
 FRAMEWORKS = {
     "crewai": "import crewai",
     "langchain": "from langchain.agents import create_agent",
@@ -74,7 +76,7 @@ def project(backend, home, monkeypatch):
     make_skill("python-testing")
     servers = json.dumps({"mcpServers": {"docs": {"command": "true"}, "tracker": {"command": "true"}}})
     repo = Repo()
-    repo.commit({"reviews.csv": "text\nGood.\n", "invoice.pdf": "%PDF-1.4", "docs/index.md": ""})
+    repo.commit({"reviews.csv": "text,mood\nGood.,good\n", "invoice.pdf": "%PDF-1.4", "docs/index.md": ""})
     repo.commit({"mcp.json": servers, ".vscode/mcp.json": servers, "chart.png": PNG})
     repo.commit({"policy.toml": (ROOT / "src/fabrica/router/default_policy.toml").read_text()})
     repo.git("switch", "-qc", "feature")
@@ -89,7 +91,7 @@ def project(backend, home, monkeypatch):
 
 
 def names_for(module, code, backend):
-    names = {"os": os, "Path": Path, "asynccontextmanager": asynccontextmanager}
+    names = {"asyncio": asyncio, "os": os, "Path": Path, "asynccontextmanager": asynccontextmanager}
     names |= {"backend": backend, "tmp_path": Path.home(), "add": add, "lookup": add, "get_weather": add}
     names |= dict.fromkeys(["Customer", "Invoice", "Order"], object)
     for each in map(importlib.import_module, (*EVERYWHERE, module)):
@@ -101,6 +103,11 @@ def names_for(module, code, backend):
         names["result"] = Agent().run_sync("Name a metal.")
     if "report.total" in code:
         names["report"] = run_batch_sync(Agent(), ["Hello"], "hello.jsonl")
+    if "row.output.mood" in code:
+        backend.script(Reply.json({"mood": "good"}))
+        names["report"] = run_batch_sync(Agent(output_type=make_dataclass("Review", [("mood", str)])), ["Good."])
+    if "evaluation.recommended" in code:
+        names["evaluation"] = evaluate_sync(["gpt-6.2-sol", "gpt-6-luna"], "reviews.csv", prompt="Mood? {text}")
     return names
 
 

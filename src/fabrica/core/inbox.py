@@ -12,6 +12,7 @@ class Inbox:
         inbox = Inbox()
         running = asyncio.create_task(agent.run("Tidy the docs.", inbox=inbox))
         inbox.send("Leave the changelog alone.")
+        result = await running
 
     A `steering` event says that a message was delivered. A run does not end with an answer while one waits. Any thread
     may send.
