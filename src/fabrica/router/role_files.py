@@ -66,12 +66,15 @@ def _layers(codex_home: str, cwd: str | None) -> list[str]:
 
 def _declared_in(config: str) -> Iterator[Role]:
     try:
-        declarations = _declarations(read_toml(config))
+        agents = read_toml(config).get("agents")
     except InputError as error:
         yield Role(None, config, problem=str(error))
         return
-    for name, (description, file) in declarations.items():
-        if file is None:
+    for name, table in agents.items() if isinstance(agents, dict) else ():
+        if not isinstance(table, dict):  # a setting, such as `max_threads`
+            continue
+        description = _text(table, "description")
+        if (file := _text(table, "config_file")) is None:
             yield Role(name, config, description)
         else:
             path = os.path.normpath(os.path.join(os.path.dirname(config), os.path.expanduser(file)))
@@ -106,12 +109,6 @@ def _toml_under(root: str) -> Iterator[str]:
         if len(seen) > _MAX_FOLDERS:
             raise InputError(f"{root} holds over {_MAX_FOLDERS:,} folders. Keep only roles there.")
         yield from (os.path.join(folder, name) for name in sorted(names) if name.endswith(".toml"))
-
-
-def _declarations(config: dict[str, Any]) -> dict[str, Any]:
-    agents = config.get("agents")
-    tables = {name: each for name, each in agents.items() if isinstance(each, dict)} if isinstance(agents, dict) else {}
-    return {name: [_text(each, "description"), _text(each, "config_file")] for name, each in tables.items()}
 
 
 def _text(table: dict[str, Any], key: str) -> str | None:

@@ -21,7 +21,7 @@ from fabrica.router import state
 from fabrica.router.errors import InstallationError
 from fabrica.router.receipt import SHARED_FILES, Receipt
 from fabrica.router.toml_files import MAX_FILE_BYTES
-from fabrica.system.files import keep_owner, read_bytes, write_atomic
+from fabrica.system.files import keep_owner, opened_folder, read_bytes, write_atomic
 
 MAX_RECEIPT_BYTES = 4 * MAX_FILE_BYTES  # it holds copies of the other files
 _LOCK_WAIT_SECONDS = 1.0
@@ -53,8 +53,7 @@ class Home:
             return
         if not self.path.is_dir():
             raise InstallationError(f"{self.path} is not a folder. Name the folder that holds config.toml.")
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
+        with opened_folder(self.path) as descriptor:
             deadline = time.monotonic() + _LOCK_WAIT_SECONDS
             while not _try_lock(descriptor):
                 if time.monotonic() > deadline:
@@ -62,8 +61,6 @@ class Home:
                     raise InstallationError(message, code="installation_locked")
                 time.sleep(0.02)
             yield
-        finally:
-            os.close(descriptor)
 
     def symlinks(self) -> list[Path]:
         paths = [*(self.path / name for name in SHARED_FILES), self.state]
@@ -185,11 +182,8 @@ def _put(path: Path, data: bytes | None) -> None:
         target.unlink()
     else:
         return
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
+    with opened_folder(target.parent) as folder:
         os.fsync(folder)  # so that the steps keep their order through a power cut
-    finally:
-        os.close(folder)
 
 
 def _replace(path: Path, data: bytes) -> None:

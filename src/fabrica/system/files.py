@@ -92,6 +92,16 @@ def replacing(path: Path, *, mode: int | None = None, temporary: Path | None = N
         temporary.unlink(missing_ok=True)
 
 
+@contextmanager
+def opened_folder(folder: Path) -> Iterator[int]:
+    """A folder's descriptor, to lock or to sync it. Closing it frees the lock."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def keep_owner(file: Path | int, like: os.stat_result) -> None:
     """Under sudo or in a container, a user's file would become root's, and a shared one would lose its group."""
     if (like.st_uid, like.st_gid) != (os.geteuid(), os.getegid()):

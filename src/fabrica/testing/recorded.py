@@ -4,8 +4,8 @@ import fcntl
 import os
 import re
 import threading
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from fabrica.core.errors import ConfigurationError, ModelError
 from fabrica.core.ports import Model, ModelEvent, ModelRequest, ModelResponse, TextDelta
 from fabrica.models.providers import load_model
 from fabrica.models.rates import RATES
+from fabrica.system.files import opened_folder
 from fabrica.testing.recording import Recording
 
 
@@ -86,22 +87,13 @@ class RecordedModel(Model):
     def _keep(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
         """If two runs asked the same at once, both go on from the one answer that a replay will give."""
         assert self._recording
-        with _alone_in(self._path.parent):  # other instances and processes may record in the same file
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        # Others may record in the same file. The lock is on its folder, so no lock file is left among the user's tests.
+        with opened_folder(self._path.parent) as folder:
+            fcntl.flock(folder, fcntl.LOCK_EX)
             self._recording = replace(self._recording, exchanges=Recording.read(self._path).exchanges)
             if earlier := self._recording.find(request):
                 return earlier
             self._recording.add(request, response)
             self._recording.write(self._path)
         return response
-
-
-@contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """The folder itself is locked, so that no lock file is left among the user's tests."""
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
