@@ -4,6 +4,7 @@ A failure of the network is a `ModelError`. Import this module where it is used:
 """
 
 import asyncio
+import http.client
 import io
 import resource
 import ssl
@@ -26,7 +27,6 @@ _KEEP_ALIVE_SECONDS = 60.0
 _DRAIN_SECONDS = 1.0
 _CHUNK_BYTES = 2**20
 _HANDSHAKE_SECONDS = 15.0
-_HEARTBEAT_SECONDS = 40.0  # of silence before a ping, which finds a connection that died without a word
 _MAX_MESSAGE_BYTES = 64 * 2**20
 _MAX_SOCKETS = 256
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # the second from OpenSSL 3.2 on
@@ -88,9 +88,8 @@ def socket_failures(url: str, idle_timeout: float) -> Iterator[None]:
 
 
 def _is_recorded() -> bool:
-    """Whether something like vcrpy stands in for the method through which aiohttp makes every request."""
-    method = getattr(aiohttp.ClientSession, "_request", None)
-    return bool(getattr(method, "__globals__", {}).get("__name__") != aiohttp.ClientSession.__module__)
+    """Whether a recorder such as vcrpy is on. It stands in for every HTTP client, the standard library's included."""
+    return http.client.HTTPConnection.__module__ != http.client.__name__
 
 
 async def _refuse_redirect(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
@@ -184,7 +183,7 @@ class _Route:
                     proxy=self._http_proxy,
                     ssl=self._trust,
                     compress=15,
-                    heartbeat=_HEARTBEAT_SECONDS,
+                    autoping=False,
                     max_msg_size=_MAX_MESSAGE_BYTES,
                     timeout=aiohttp.ClientWSTimeout(ws_close=0),
                 )

@@ -2,22 +2,23 @@
 
 import asyncio
 import contextvars
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 import aiohttp
 
 _CLOSE_SECONDS = 0.2  # for writing the closing frame. The reply is not awaited
+_PATIENCE = 3  # times the timeout, while the server pings: a model has thought for 8.5 minutes without a word
 
 
 class Socket:
-    """A task reads it all the time, because aiohttp answers pings only while it is read.
+    """A task reads it all the time, to answer the server's pings. It sends none: no server is known to answer them.
 
     A connection that breaks raises `aiohttp.ClientError`, `OSError` or `TimeoutError`.
     """
 
     def __init__(self, connection: aiohttp.ClientWebSocketResponse) -> None:
-        self.close_code: int | None = None  # if the server sent one
         self._connection = connection
         self._unread: list[bytes] = []
         self._arrived = asyncio.Event()
@@ -42,11 +43,12 @@ class Socket:
 
     async def receive(self, timeout: float) -> list[bytes]:
         """The text frames that have arrived since the last call. It waits for one, if there are none."""
+        deadline = time.monotonic() + _PATIENCE * timeout
         while not self._unread:
             if self._listener.done():
                 raise aiohttp.ServerDisconnectedError
             self._arrived.clear()
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(min(timeout, deadline - time.monotonic())):
                 await self._arrived.wait()
         frames = self._unread
         self._unread = []
@@ -64,11 +66,12 @@ class Socket:
 
     async def _listen(self) -> None:
         with suppress(asyncio.CancelledError, OSError):  # it is cancelled when it expires, and when the loop ends
-            while (message := await self._connection.receive()).type is aiohttp.WSMsgType.TEXT:
-                self._unread.append(message.data.encode())
+            async for message in self._connection:
+                if message.type is aiohttp.WSMsgType.TEXT:
+                    self._unread.append(message.data.encode())
+                elif message.type is aiohttp.WSMsgType.PING:
+                    await self._connection.pong(message.data)
                 self._arrived.set()
-            if message.type is aiohttp.WSMsgType.CLOSE:
-                self.close_code = message.data
         await self.close()
 
 

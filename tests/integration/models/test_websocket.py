@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
@@ -279,3 +280,46 @@ def test_ctrl_c_ends_a_run_whose_server_no_longer_reads(backend):
             assert (process.wait(20), ways(backend)) == (130, ["whole"])
         finally:
             released.set()
+
+
+@pytest.mark.parametrize("at", [0, "the second request"])
+async def test_a_frame_that_is_swallowed_goes_by_post_without_waiting_for_the_idle_timeout(backend, monkeypatch, at):
+    async def swallow_the_next() -> None:
+        relay.faults[len(relay.frames)] = lambda: None
+        monkeypatch.setattr("fabrica.models.transports.websocket._ACCEPT_SECONDS", 0.1)
+
+    backend.script(Reply.call("swallow_the_next"), "done")
+    async with relayed(backend) as relay:
+        if at == 0:
+            await swallow_the_next()
+        model = CodexModel(base_url=relay.codex_url, max_retries=0)
+        result = await Agent(model=model, tools=[swallow_the_next], timeout=20).run("hi")
+    assert (result.status, ways(backend)) == ("success", ["post" if at == 0 else "whole", "post"])
+
+
+@pytest.mark.parametrize(("thinks", "status"), [(1.5, "success"), (60, "idle_timeout")])
+async def test_a_silent_response_gets_more_time_while_the_server_pings(backend, thinks, status):
+    async def think(request):
+        socket = web.WebSocketResponse(timeout=0.01)
+        await socket.prepare(request)
+        await socket.receive()
+        await socket.send_json({"type": "response.created"})
+        await socket.send_json({"an event": "with no type"})
+        with suppress(ConnectionError):
+            for _ in range(int(thinks * 10)):
+                await socket.ping()
+                await asyncio.sleep(0.1)
+            item = {"type": "message", "content": [{"text": "Done."}]}
+            await socket.send_json({"type": "response.completed", "response": {"output": [item]}})
+        return socket
+
+    async with relayed(backend) as relay:
+        relay.handshake = think
+        model = CodexModel(base_url=relay.codex_url, max_retries=0, idle_timeout=1)
+        assert (await Agent(model=model, tools=[add], timeout=30).run("hi")).status == status
+
+
+async def test_a_response_that_was_cut_is_not_paid_for_on_a_second_socket(backend):
+    backend.script(Fault.cut("Twel"), "12")
+    assert (await Agent(tools=[add]).run("3 + 9?")).output == "12"
+    assert ways(backend) == ["whole", "post"]

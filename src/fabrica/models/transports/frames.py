@@ -8,7 +8,6 @@ from typing import Any
 
 from fabrica.core.errors import ContentError, ModelError, QuotaError
 from fabrica.models.dialects.base import Body
-from fabrica.models.error_codes import ChainError
 from fabrica.models.failures import ParameterError, failure
 
 MAX_FRAME_BYTES = 16 * 2**20  # the Codex backend takes a larger request only as a POST
@@ -33,7 +32,7 @@ def type_of(frame: bytes) -> bytes:
     """It usually comes first, which saves decoding the frames that are of no use."""
     if found := _LEADING_TYPE.match(frame):
         return found[1]
-    return str(json.loads(frame)["type"]).encode()
+    return str(json.loads(frame).get("type")).encode()
 
 
 def failure_in(frame: Mapping[str, Any]) -> ModelError:
@@ -45,7 +44,9 @@ def failure_in(frame: Mapping[str, Any]) -> ModelError:
 
 
 def may_be_about_the_socket(error: ModelError) -> bool:
-    """Whether a POST might be served where a frame got this final refusal."""
-    if error.retryable or isinstance(error, ChainError | ContentError | ParameterError | QuotaError):
+    """Whether a POST might be served where a frame got this in place of a response."""
+    if error.code in ("network_error", "broken_stream"):
+        return True
+    if error.retryable or isinstance(error, ContentError | ParameterError | QuotaError):
         return False
     return error.code not in _ABOUT_THE_REQUEST

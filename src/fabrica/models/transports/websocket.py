@@ -5,6 +5,7 @@ import json
 import logging
 import time
 from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 _MAX_AGE_SECONDS = 45 * 60  # the server ends a connection at 60 minutes, even in the middle of a response
 _TOOL_SECONDS = 20 * 60  # that a socket waits for the results of tools, or for a person's decision
 _TURN_SECONDS = 5 * 60  # that it waits for a conversation's next turn
-_CLOSED_FOR_CAUSE = (1009, 1011)  # too large, and an internal error: a new socket would fare no better
+_ACCEPT_SECONDS = 45.0  # for a response to begin, which takes a second or two unless the connection is dead
+_SLOW_UPLINK = 100_000  # bytes a second
 _log = logging.getLogger("fabrica")
 
 
@@ -61,7 +63,7 @@ class WebSocket(Transport):
         self._health = health
         self._is_on_post = False
         self._has_reconnected = False
-        self._progress = _Progress()
+        self._was_accepted = False  # the server began a response to the latest attempt, which may cost quota
 
     def exchange(self, attempt: Attempt) -> AsyncGenerator[Iterable[ModelEvent], None]:
         self._is_on_post = self._is_on_post or self._health.failure is not None
@@ -70,47 +72,55 @@ class WebSocket(Transport):
     def adapt(self, attempt: Attempt, error: ModelError) -> bool:
         if self._is_on_post:
             return self._post.adapt(attempt, error)
-        progress = self._progress
-        if progress.is_unavailable:
-            self._is_on_post = True
-            return True
         is_lost = isinstance(error, ChainError)
-        is_suspect = not progress.was_accepted and frames.may_be_about_the_socket(error)
-        if not (is_lost or is_suspect or error.retryable):
-            return False
-        was_cut = attempt.reader.has_output and progress.close_code not in _CLOSED_FOR_CAUSE
-        if (is_lost or was_cut) and not self._has_reconnected:
+        if is_lost and not self._has_reconnected:
             self._has_reconnected = True
-        else:
+            return True
+        is_suspect = is_lost or (not self._was_accepted and frames.may_be_about_the_socket(error))
+        if is_suspect or error.retryable:
             self._health.failure = str(error)
             _log.debug("The WebSocket failed, so requests go by POST from now on.")
-        was_never_taken = error.code == "network_error" and not progress.was_accepted
-        return is_lost or is_suspect or was_never_taken
+        return is_suspect
 
     async def _exchange(self, attempt: Attempt) -> AsyncGenerator[Iterable[ModelEvent], None]:
         from fabrica.system import http
 
-        self._progress = _Progress()
+        self._was_accepted = False
         body = self.dialect.body(attempt.request, attempt.model)
         connection = await self._connection(attempt)
-        socket = connection.socket
+        if connection is None:
+            self._is_on_post = True
+            async with aclosing(self._post.exchange(attempt)) as arrivals:
+                async for events in arrivals:
+                    yield events
+            return
         is_kept = False
         try:
             news = connection.chain.shortened(body) if connection.chain else body
+            frame = self._frame(news)
             with http.socket_failures(self.url, self.idle_timeout):
-                await socket.send(self._frame(news), self.idle_timeout)
+                await connection.socket.send(frame, self.idle_timeout)
                 while attempt.reader.response is None:
-                    yield self._events(await socket.receive(self.idle_timeout), attempt.reader)
+                    yield self._events(await self._receive(connection.socket, len(frame)), attempt.reader)
             if news is not body:
                 self._health.chained += 1
             is_kept = self._keep(connection, attempt, attempt.reader.response)
         finally:
-            self._progress.close_code = socket.close_code
             if not is_kept:
-                await socket.close()  # which is also how a response is cancelled
+                await connection.socket.close()  # which is also how a response is cancelled
 
-    async def _connection(self, attempt: Attempt) -> "_Connection":
-        """The conversation's idle connection, or a new one."""
+    async def _receive(self, socket: "Socket", sent_bytes: int) -> list[bytes]:
+        """A proxy may swallow frames, and an idle connection may have died unnoticed, so the first wait is short."""
+        first_wait = _ACCEPT_SECONDS + sent_bytes / _SLOW_UPLINK
+        if self._was_accepted or self.idle_timeout <= first_wait:
+            return await socket.receive(self.idle_timeout)
+        try:
+            return await socket.receive(first_wait)
+        except TimeoutError:
+            raise ModelError("The request on the WebSocket got no answer.", code="network_error") from None
+
+    async def _connection(self, attempt: Attempt) -> "_Connection | None":
+        """The conversation's idle connection, or a new one. None if too many are open."""
         from fabrica.system import http
 
         headers = {"user-agent": BASE_HEADERS["user-agent"], **attempt.headers}
@@ -122,8 +132,7 @@ class WebSocket(Transport):
                 return connection
         socket = await http.open_socket(self.url, headers, timeout=self.idle_timeout)
         if socket is None:
-            self._progress.is_unavailable = True
-            raise ModelError("No WebSocket is available.", code="network_error")
+            return None
         connection = _Connection(socket, owner)
         socket.when_closed(connection.leave_idle)
         return connection
@@ -145,7 +154,7 @@ class WebSocket(Transport):
                 if kind == b"codex.rate_limits" and (quota := quota_from_frame(json.loads(frame))):
                     yield quota
                 if kind.startswith(b"response."):
-                    self._progress.was_accepted = True
+                    self._was_accepted = True
                 if event := reader.take(kind, frame):
                     yield event
                 if reader.response:
@@ -162,15 +171,6 @@ class WebSocket(Transport):
         connection.open_call = calls[-1].call_id if calls else None
         connection.become_idle(_TOOL_SECONDS if calls else _TURN_SECONDS)
         return True
-
-
-@dataclass
-class _Progress:
-    """How far an attempt on the socket got."""
-
-    is_unavailable: bool = False  # no socket may be opened just now, through no fault of the server's
-    was_accepted: bool = False  # the server began a response, which may cost quota
-    close_code: int | None = None
 
 
 @dataclass(eq=False)
