@@ -229,6 +229,10 @@ def test_acpx_denies_edits_cancels_and_loads(backend):
         command = [programs / "acpx", "--agent", COMMAND, "--ttl", "1", *words]
         return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
 
+    def is_served():
+        mine = (each.info for each in psutil.process_iter(["cmdline", "cwd"]) if each.info["cwd"] == os.getcwd())
+        return any(each["cmdline"][-1:] in (["acp"], ["__queue-owner"]) for each in mine)
+
     def output(*words):
         return acpx(*words).communicate(timeout=90)[0]
 
@@ -238,14 +242,11 @@ def test_acpx_denies_edits_cancels_and_loads(backend):
     assert "Left alone." in output("--deny-all", "exec", "Edit") and Path("a.py").read_text() == "keep\nold\n"
     output("sessions", "new")
     assert "Changed." in output("--approve-all", "Edit") and Path("a.py").read_text() == "keep\nnew\n"
+    wait_until(lambda: not is_served(), 60)  # acpx refuses a prompt while its idle helper is shutting down
     turn = acpx("--approve-all", "Sleep")
     wait_until(is_sleeping, 60)
     output("cancel")
     assert "cancelled" in turn.communicate(timeout=60)[0]
-
-    def is_served():
-        mine = (each.info for each in psutil.process_iter(["cmdline", "cwd"]) if each.info["cwd"] == os.getcwd())
-        return any(each["cmdline"][-1:] == ["acp"] for each in mine)
 
     wait_until(lambda: not is_served() and not is_sleeping(), 60)  # so that the next prompt has to load the session
     assert "Welcome back." in output("Hello again") and b"Changed." in backend.requests[-1].body
