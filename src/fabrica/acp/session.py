@@ -78,7 +78,7 @@ class EditorSession:
             turn.cancel()
         for update in self._drawing.unfinished_calls():
             await self._send(update)
-        for notice in (*self._conversation.report(), *self._conversation.bill()):
+        for notice in (*self._conversation.report(), *self._conversation.bill.report()):
             await self._show(notice)
         return "cancelled" if turn.cancelled() else turn.result()
 

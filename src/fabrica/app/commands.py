@@ -13,7 +13,7 @@ from fabrica.app.navigation import new_session, open_session, resume, rewind
 from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Diff, Notice, Table, Updates, Working
 from fabrica.app.window import show_context
-from fabrica.app.wording import cached_share, counted, credits_text
+from fabrica.app.wording import usage_text
 from fabrica.app.workflows import workflow_commands
 from fabrica.core import threads
 from fabrica.core.errors import InputError, ModelError
@@ -110,14 +110,8 @@ async def _permissions(conversation: Conversation, request: str) -> Updates:
 
 
 async def _usage(conversation: Conversation, _: str) -> Updates:
-    total = conversation.usage.total
     model = conversation.model
-    yield Notice(
-        f"This chat: {total.input_tokens:,} input tokens ({total.cached_tokens:,} cached, {cached_share(total)}), "
-        f"{total.output_tokens:,} output tokens, {counted(total.requests, 'request')}"
-        + ("" if total.credits is None else f", about {credits_text(total.credits)}"),
-        "answer",
-    )
+    yield Notice(f"This chat: {usage_text(conversation.bill.usage.total)}", "answer")
     if conversation.context_tokens:
         yield Notice(f"Context: {conversation.context_tokens:,} of {model.context_window:,} tokens", "answer")
     if plan := plan_notice(model):
@@ -128,11 +122,10 @@ async def _usage(conversation: Conversation, _: str) -> Updates:
 
 
 async def _compact(conversation: Conversation, _: str) -> Updates:
-    conversation.pass_on_credits()
+    conversation.agent.max_credits = conversation.bill.credits_left()
     yield Working("Summarising")
     compaction = await conversation.agent.compact()
-    for model, usage in compaction.usage_by_model.items():
-        conversation.spend(model, usage)
+    conversation.bill.add(compaction.usage_by_model)
     before = compaction.tokens_before
     after = compaction.tokens_after
     if after >= before:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Self
 from fabrica.agent.facade import Tool
 from fabrica.app.account import plan_notice
 from fabrica.app.agents import build_agent, mcp_toolset, session_for
+from fabrica.app.bill import Bill
 from fabrica.app.spec import AgentSpec
 from fabrica.app.updates import Notice, Updates, Working
-from fabrica.app.wording import cached_share, counted, credits_text
 from fabrica.core import threads
 from fabrica.core.approval import Person
 from fabrica.core.errors import FabricaError, InputError
@@ -24,7 +24,7 @@ from fabrica.core.inbox import Inbox, topic_of
 from fabrica.core.messages import AssistantMessage, Item, Message, TextMessage, unanswered_calls
 from fabrica.core.text import clip
 from fabrica.core.tools import RegisteredTool
-from fabrica.core.usage import Quota, Usage, UsageTally
+from fabrica.core.usage import Quota
 from fabrica.engine.sizes import estimated_tokens
 from fabrica.models.providers import load_model
 from fabrica.system.settings import Settings
@@ -95,12 +95,10 @@ class Conversation:
         self.user = user
         self.commands = dict(commands or {})
         self.model = load_model(None, settings)
-        self.usage = UsageTally()
+        self.bill = Bill(spec.max_credits)
         self.quota: Quota | None = None
         self._verbose = verbose
-        self._draft = ""
-        self._unbilled = Usage()
-        self._has_shown_credits = False
+        self.draft = ""  # for the user's prompt: a message that never reached the session, or one that was rewound
         self._resources = AsyncExitStack()
         self._mcp_tools: Sequence[RegisteredTool] | None = None
         self._turn_before: int | None = None  # undo's mark from before the turn that is not reported yet
@@ -269,15 +267,6 @@ class Conversation:
         """The same, taken back after a turn has ended."""
         return [text for message in self._inbox.take() if (text := typed_text(message))]
 
-    def offer_draft(self, text: str) -> None:
-        self._draft = text
-
-    def take_draft(self) -> str:
-        """Text to put back in the user's prompt: a message that never reached the session, or one that was rewound."""
-        draft = self._draft
-        self._draft = ""
-        return draft
-
     async def turn(self, messages: Sequence[Message] | None = None) -> Updates:
         """Run the agent. With no messages, it goes on from where the session stopped."""
         self._is_steerable = True
@@ -300,7 +289,7 @@ class Conversation:
         finally:
             if prompt and (session is None or self._count_entries() > entries_before):
                 self.unsent = []
-                self._draft = ""
+                self.draft = ""
 
     def report(self, undo_hint: str = "/diff shows it, /undo takes it back.") -> list[Notice]:
         """What the latest turn changed, once. Call it after each `send` or `turn`, however that ended."""
@@ -314,39 +303,6 @@ class Conversation:
         with suppress(FabricaError):  # the turn has warned of snapshots that cannot be used
             return turn_summary(self.undo_history.summary(turn_before), undo_hint)
         return []
-
-    def bill(self) -> list[Notice]:
-        """What has been spent since the last call, if anything."""
-        usage = self._unbilled
-        self._unbilled = Usage()
-        if not usage.total_tokens:
-            return []
-        cost = f"{usage.total_tokens:,} tokens"
-        if usage.credits is not None:
-            cost = credits_text(usage.credits) + ("" if self._has_shown_credits else " (an estimate)")
-            self._has_shown_credits = True
-        return [Notice(f"\n{cost} · {cached_share(usage)} cached · {counted(usage.requests, 'request')}")]
-
-    def spend(self, model: str, usage: Usage) -> None:
-        """Count what a turn or a command has used."""
-        self.usage.add(model, usage)
-        self._unbilled += usage
-
-    def credits_left(self) -> float | None:
-        """What is left of `max_credits`, which covers the whole conversation. Raises if it is spent."""
-        cap = self.spec.max_credits
-        if cap is None:
-            return None
-        left = cap - (self.usage.total.credits or 0)
-        if left <= 0:
-            message = f"This conversation has spent its {credits_text(cap)}. Come back with a higher --max-credits."
-            raise FabricaError(message, code="max_credits")
-        return left
-
-    def pass_on_credits(self) -> None:
-        """Give the agent's next run the credits that are left."""
-        if left := self.credits_left():
-            self.agent.max_credits = left
 
     def note(self, topic: str, text: str) -> None:
         """Give the model a standing rule with the next request."""
@@ -367,7 +323,7 @@ class Conversation:
     async def _prepare_turn(self) -> None:
         if len(self._mcp_tools or ()) > self._mcp_tools_offered:  # a slow server has started
             self._build_agent()
-        self.pass_on_credits()
+        self.agent.max_credits = self.bill.credits_left()
         if self.spec.has_modes and self.name is not None and not self._is_loaded:
             await self.load()
         if self.mode != "ask":  # which needs no words, unless it follows another
@@ -378,7 +334,7 @@ class Conversation:
         self.is_mid_turn = True
 
     async def send_message(self, text: str) -> Updates:
-        self.offer_draft(text)  # until the session has it
+        self.draft = text  # until the session has it
         messages, notices = self._with_attachments(text)
         for notice in notices:
             yield notice
@@ -403,7 +359,7 @@ class Conversation:
         return 0
 
     def _count(self, event: UsageEvent) -> None:
-        self.spend(event.model, event.usage)
+        self.bill.add({event.model: event.usage})
         self.quota = event.quota or self.quota
         if not event.delegated:
             self.context_tokens = event.usage.total_tokens

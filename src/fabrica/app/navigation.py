@@ -85,7 +85,7 @@ async def rewind(conversation: Conversation, _: str) -> Updates:
     await conversation.processes.aclose()  # what they wrote belongs in the copy's undo history too
     fork = original.fork(new_session_name(conversation.spec), before=prompt.number)
     await conversation.switch_session(fork.name, is_fork=True)
-    conversation.offer_draft(prompt.text)
+    conversation.draft = prompt.text
     yield Notice(f"Rewound, in a new session. The old one is whole: /sessions {original.name}")
     if extent == 0:
         outcome = await conversation.undo_history.rewind(prompt.number, undo_confirm(conversation.user.confirm))

@@ -32,3 +32,17 @@ def credits_text(credits: float) -> str:
     """Such as "12.34 credits". A small amount keeps two digits, so that it never shows as nothing."""
     digits = 2 if credits >= 0.1 or credits <= 0 else 1 - math.floor(math.log10(credits))
     return f"{credits:,.{digits}f} credits"
+
+
+def usage_text(usage: Usage) -> str:
+    parts = [
+        f"{usage.input_tokens:,} input tokens ({usage.cached_tokens:,} cached, {cached_share(usage)})",
+        f"{usage.output_tokens:,} output tokens ({usage.reasoning_tokens:,} reasoning)",
+        f"{usage.total_tokens:,} total",
+        counted(usage.requests, "request"),
+    ]
+    if usage.credits is not None:
+        parts.append(f"about {credits_text(usage.credits)}")
+    if usage.dropped_reasoning:
+        parts.append(f"{counted(usage.dropped_reasoning, 'reasoning item')} dropped")
+    return ", ".join(parts)

@@ -132,11 +132,10 @@ def _stage(workflow: "CommitWorkflow", paths: list[str]) -> None:
 @contextmanager
 def _billed_to(conversation: Conversation) -> Iterator[None]:
     """Count what the block's agents spend as the conversation's, within its cap."""
-    context: RunContext[None] = RunContext(budget=Budget(max_credits=conversation.credits_left()))
+    context: RunContext[None] = RunContext(budget=Budget(max_credits=conversation.bill.credits_left()))
     context.session = conversation.name
     try:
         with context.as_parent():
             yield
     finally:
-        for model, usage in context.usage_by_model.items():
-            conversation.spend(model, usage)
+        conversation.bill.add(context.usage_by_model)

@@ -1,6 +1,5 @@
 """What `review` and the commit commands share: two flags, the dry run, and the line that shows their progress."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +8,9 @@ from itertools import cycle
 
 import click
 
+from fabrica.app.wording import counted
 from fabrica.cli.output import note, say
-from fabrica.cli.terminal.screen import size
+from fabrica.cli.terminal.screen import is_dumb, size
 
 _BAR = 12  # characters
 
@@ -28,7 +28,7 @@ def show_requests(requests: Sequence[tuple[str, str]]) -> None:
     count = len(requests)
     for number, (instructions, prompt) in enumerate(requests, 1):
         say(f"===== Request {number} of {count} =====\n{instructions}\n\n{prompt}\n")
-    note(f"Dry run: nothing was sent. This would take {count} model call{'' if count == 1 else 's'}.")
+    note(f"Dry run: nothing was sent. This would take {counted(count, 'model call')}.")
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def progress_line(task: Callable[[int, int], str]) -> Iterator[Callable[[int, in
 
     `task` words the calls done and planned, and the function that is yielded sets them.
     """
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+    if not sys.stderr.isatty() or is_dumb():
         yield None
         return
     from fabrica.models.local.hub import is_showing_progress

@@ -1,8 +1,6 @@
 """`fabrica commit`."""
 
-import select
 import sys
-import termios
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -82,14 +80,14 @@ def _discuss(
     """Ask until the user decides. Gives the proposal as it then stands, and whether to commit it."""
     while proposal.message:
         note("\nType e to edit the message, or r to ask for another." if _on_terminal() else "")
-        answer = _ask("Commit with this message? [y/N] ").lower()
+        answer = _ask("Commit with this message? [y/N]").lower()
         if answer not in ("e", "edit", "r", "retry") or not _on_terminal():
             return proposal, answer in ("y", "yes")
         try:
             if answer.startswith("e"):
                 proposal = replace(proposal, message=workflow.edit(proposal))
             else:
-                proposal = propose(workflow, workflow.replan(proposal, _ask_for_hint()))
+                proposal = propose(workflow, workflow.replan(proposal, _ask("What should be different?")))
         except FabricaError as error:  # the message at hand is still good
             note(f"Error: {error}")
         if proposal.message:
@@ -98,29 +96,16 @@ def _discuss(
     return proposal, False
 
 
-def _ask_for_hint() -> str:
-    """Pasted text may have several lines."""
-    lines = [_ask("What should be different? ")]
-    while _has_input() and (line := sys.stdin.buffer.readline(_MAX_ANSWER_BYTES)):
-        lines.append(line.decode(errors="replace").rstrip())
-    return "\n".join(lines)
-
-
 def _ask(question: str) -> str:
+    """A script may pipe its answer in."""
+    from fabrica.cli.terminal.questions import read_line
+
     if _on_terminal():
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
-    print(question, end="", file=sys.stderr, flush=True)
-    # Python misses a Ctrl-C that comes just before a blocking read, until that read returns.
-    while _on_terminal() and not _has_input():
-        pass
+        return read_line(question).strip()
+    print(f"{question} ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.buffer.readline(_MAX_ANSWER_BYTES) if sys.stdin else b""
-    if not (answer.endswith(b"\n") and _on_terminal()):
-        note()
+    note()
     return answer.decode("utf-8-sig", "replace").strip()
-
-
-def _has_input() -> bool:
-    return bool(select.select([sys.stdin], [], [], 0.1)[0])
 
 
 def _on_terminal() -> bool:

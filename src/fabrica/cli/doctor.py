@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fabrica.cli.checkup import check_up, setting_rows
+from fabrica.app.checkup import check_up, setting_rows
 from fabrica.cli.options import json_option, model_flags
 from fabrica.cli.output import note, print_json, say
 from fabrica.core.checks import Check
@@ -43,7 +43,7 @@ def command(live: bool, as_json: bool, **flags: object) -> None:
 
 
 def _live_report(checks: list[Check], settings: Settings | None) -> list[Check]:
-    from fabrica.cli.live_checks import live_checks, redacted
+    from fabrica.app.live_checks import live_checks, redacted
 
     checks = [*checks, Check("system", "ok", f"{platform.system()} {platform.machine()}")]
     if settings is None or _first_problem(checks):

@@ -10,10 +10,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 import click
 
+from fabrica.app.wording import counted
 from fabrica.cli.login import lead_user, no_browser_option, timeout_option
 from fabrica.cli.options import json_option
 from fabrica.cli.output import note, print_json, say, say_table
 from fabrica.core.errors import AuthenticationError, ConfigurationError
+from fabrica.core.text import shortened
 from fabrica.models.chatgpt.callback import Callback
 from fabrica.system.extras import require_extra
 from fabrica.system.settings import load_settings
@@ -154,25 +156,18 @@ def _answer(callback: Callback, seconds: float) -> dict[str, str]:
 def _show(report: ServerReport) -> None:
     offer = report.offer
     if report.status == "ok":
-        count = len(offer.tools)
-        say(f"{report.name}: {count} tool{'' if count == 1 else 's'}, about {report.tokens:,} tokens")
+        say(f"{report.name}: {counted(len(offer.tools), 'tool')}, about {report.tokens:,} tokens")
     else:
         say(f"{report.name}: {report.status}")
     if report.error:
         say(textwrap.indent(report.error, "  "))
-    rows = [
-        (f"  {name}", f"{estimated_tokens(tool.definition):>5,}", _summary(tool.definition.description))
-        for name, tool in offer.tools.items()
-    ]
+    rows = []
+    for name, tool in offer.tools.items():
+        summary = shortened(" ".join(tool.definition.description.split()), _SUMMARY_CHARS)
+        rows.append((f"  {name}", f"{estimated_tokens(tool.definition):>5,}", summary))
     rows += [(f"  {name}", "    -", f"Not offered: {why}.") for name, why in (offer.problems | offer.left_out).items()]
-    if rows:
-        say_table(rows)
+    say_table(rows)
     say()
-
-
-def _summary(description: str) -> str:
-    line = " ".join(description.split())
-    return line if len(line) <= _SUMMARY_CHARS else f"{line[: _SUMMARY_CHARS - 3]}..."
 
 
 def _as_json(report: ServerReport) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from fabrica.app.wording import cached_share, counted, credits_text
+from fabrica.app.wording import usage_text
 from fabrica.cli.signals import Terminated
 from fabrica.core.errors import FabricaError
 from fabrica.core.records import to_json
@@ -21,7 +21,7 @@ FAILURE_KEYS = "fabrica.failure_keys"  # what a command adds to the JSON of a fa
 
 
 def say(text: str = "") -> None:
-    print(_encodable(printable(text), sys.stdout.encoding), flush=True)
+    print(printable(text), flush=True)
 
 
 def note(text: str = "") -> None:
@@ -49,7 +49,7 @@ def say_table(rows: Iterable[Sequence[str]], *, right_aligned: Container[int] = 
             line = f"{set_cell_size(line, room - 1)}…"
         lines.append(line)
     if lines:
-        print(_encodable("\n".join(lines), sys.stdout.encoding), flush=True)
+        print("\n".join(lines), flush=True)
 
 
 def _one_line(text: str) -> str:
@@ -65,7 +65,8 @@ def _width(text: str) -> int:
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
-    unsafe = r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]" if _is_utf8() else r"[^\x00-\x7e]"
+    is_utf8 = (sys.stdout.encoding or "utf-8").lower().replace("-", "") == "utf8"
+    unsafe = r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]" if is_utf8 else r"[^\x00-\x7e]"
     print(re.sub(unsafe, _json_escape, to_json(value, indent=indent)), flush=True)
 
 
@@ -78,27 +79,13 @@ def report_usage(usage_by_model: Mapping[str, Usage]) -> None:
     """Honour `--print-usage` and `--print-prices`."""
     if global_flag("print_usage"):
         for model, usage in usage_by_model.items():
-            note(f"Usage ({model}): {_usage_text(usage)}")
+            note(f"Usage ({model}): {usage_text(usage)}")
     if global_flag("print_prices"):
         from fabrica.models.prices import estimate_price
 
         for model, usage in usage_by_model.items():
             price = estimate_price(model, usage)
             note(f"Price ({model}, API-equivalent estimate): {'unknown' if price is None else f'${price:.6f}'}")
-
-
-def _usage_text(usage: Usage) -> str:
-    parts = [
-        f"{usage.input_tokens:,} input tokens ({usage.cached_tokens:,} cached, {cached_share(usage)})",
-        f"{usage.output_tokens:,} output tokens ({usage.reasoning_tokens:,} reasoning)",
-        f"{usage.total_tokens:,} total",
-        counted(usage.requests, "request"),
-    ]
-    if usage.credits is not None:
-        parts.append(f"about {credits_text(usage.credits)}")
-    if usage.dropped_reasoning:
-        parts.append(f"{counted(usage.dropped_reasoning, 'reasoning item')} dropped")
-    return ", ".join(parts)
 
 
 def fail(message: str, *, status: int = 1) -> NoReturn:
@@ -110,7 +97,9 @@ def fail(message: str, *, status: int = 1) -> NoReturn:
 @contextmanager
 def ending_cleanly(ctx: click.Context) -> Iterator[None]:
     """Show the library's warnings, and turn expected failures into a message and an exit status."""
-    logger, handler = logging.getLogger("fabrica"), _Notes()
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # for what its encoding cannot hold
+    logger = logging.getLogger("fabrica")
+    handler = _Notes()
     logger.addHandler(handler)
     logger.propagate = False
     logger.setLevel(logging.DEBUG if ctx.meta.get("fabrica.verbose_diagnostics") else logging.INFO)
@@ -145,14 +134,6 @@ def _report_failure(ctx: click.Context, code: str, message: str) -> None:
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(f"Warning: {record.getMessage()}" if record.levelno >= logging.WARNING else record.getMessage())
-
-
-def _is_utf8() -> bool:
-    return (sys.stdout.encoding or "utf-8").lower().replace("-", "") == "utf8"
-
-
-def _encodable(text: str, encoding: str | None) -> str:
-    return text if _is_utf8() or not encoding else text.encode(encoding, "replace").decode(encoding)
 
 
 def _json_escape(found: re.Match[str]) -> str:

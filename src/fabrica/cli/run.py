@@ -99,4 +99,4 @@ def answer(
     finally:
         show_notices(conversation.report(f"To take it back: {sessions_command('undo', session or '')}"))
         if sys.stderr.isatty():
-            show_notices(conversation.bill())
+            show_notices(conversation.bill.report())

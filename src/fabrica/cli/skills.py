@@ -1,14 +1,11 @@
 """`fabrica skills`"""
 
-import shutil
-import sys
 from pathlib import Path
 
 import click
 
 from fabrica.cli.options import json_option, skill_root_option
-from fabrica.cli.output import fail, global_flag, note, print_json, say
-from fabrica.core.text import shortened
+from fabrica.cli.output import fail, global_flag, note, print_json, say, say_table
 from fabrica.skills import catalog, loading
 from fabrica.skills.files import list_files
 from fabrica.skills.skill import Skill
@@ -43,9 +40,7 @@ def list_skills(skill_roots: tuple[Path, ...], as_json: bool) -> None:
     if as_json:
         print_json({"skills": [_summary(skill, verbose) for skill in skills]})
     elif skills:
-        width = min(40, max(len(skill.skill_id) for skill in skills))
-        columns = shutil.get_terminal_size().columns if sys.stdout.isatty() and not verbose else sys.maxsize
-        say("\n".join(_row(skill, width, columns, verbose) for skill in skills))
+        say_table(_row(skill, verbose) for skill in skills)
     else:
         note(_NO_SKILLS)
 
@@ -116,8 +111,5 @@ def _summary(skill: Skill, verbose: bool) -> dict[str, object]:
     return summary | {"folder": str(skill.folder)} if verbose else summary
 
 
-def _row(skill: Skill, width: int, columns: int, verbose: bool) -> str:
-    row = f"{skill.skill_id:<{width}}  {' '.join(skill.description.split())}"
-    if verbose:
-        return f"{row}  ({skill.folder})"
-    return shortened(row, columns)
+def _row(skill: Skill, verbose: bool) -> tuple[str, ...]:
+    return skill.skill_id, str(skill.folder) if verbose else "", " ".join(skill.description.split())

@@ -154,7 +154,7 @@ async def test_rewinding_loses_nothing(backend, extent, left):
     async with coding(choosing(1, extent), mode="auto") as conversation:
         for line in ("Make a", "Make b", "Make c", "/rewind"):
             await send(conversation, line)
-        assert (sorted(tree()), conversation.take_draft()) == (left, "Make b")
+        assert (sorted(tree()), conversation.draft) == (left, "Make b")
         await send(conversation, "Make d")
         assert "Make a" in str(backend.requests[-1].items) and "Make b" not in str(backend.requests[-1].items)
         if extent == 0:
@@ -171,9 +171,9 @@ async def test_a_message_that_was_stopped_before_it_was_stored_comes_back(backen
         updates = conversation.send("Too soon")
         await anext(updates)
         await updates.aclose()
-        assert conversation.take_draft() == "Too soon"
+        assert conversation.draft == "Too soon"
         await send(conversation, "In time")
-        assert conversation.take_draft() == ""
+        assert conversation.draft == ""
 
 
 async def test_context_names_what_fills_the_window_and_asks_no_model(backend):
@@ -278,11 +278,11 @@ async def test_a_cap_on_credits_covers_the_whole_conversation(backend):
     backend.script(then=Reply("ok", usage=Usage(1_000_000, 0)))
     async with coding() as conversation:
         await send(conversation, "Go")
-        each = conversation.usage.total.credits
+        each = conversation.bill.usage.total.credits
     async with coding(name="capped", max_credits=1.5 * each) as conversation:
         await send(conversation, "/model gpt-6.2-sol")
         for line in ("One", "/new", "Two"):
             await send(conversation, line)
         with pytest.raises(FabricaError, match="higher --max-credits"):
             await send(conversation, "Three")
-        assert conversation.take_draft() == "Three" and len(backend.requests) == 3
+        assert conversation.draft == "Three" and len(backend.requests) == 3

@@ -35,7 +35,7 @@ async def test_a_reviews_findings_enter_the_session_and_its_cost_is_the_conversa
     async with coding() as conversation:
         await send(conversation, "Hi")
         assert "1. P1 stats.py:2 An empty list divides by zero" in await send(conversation, "/review empty lists")
-        assert conversation.usage.total.requests == 2 and b"empty lists" in backend.requests[1].body
+        assert conversation.bill.usage.total.requests == 2 and b"empty lists" in backend.requests[1].body
     async with coding() as conversation:
         await send(conversation, "Fix the first")
     assert backend.requests[2].items[:2] == backend.requests[0].items and b"divides by zero" in backend.requests[2].body

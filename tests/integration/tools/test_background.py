@@ -64,7 +64,7 @@ def test_what_a_command_leaves_running_goes_on_until_it_is_stopped(settings):
     assert result.result_text == "begun\n[exit code 0]\n[Process running with session ID 1]"
     wait_until(lambda: is_running(marker))
     assert "has no input" in shell.call("write_stdin", session_id=1, chars="a").result_text
-    assert shell.commands.stop(1) and not shell.commands.stop(1)
+    shell.commands.find(1).stop()
     wait_until(lambda: not is_running(marker))
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Coroutine, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +40,15 @@ class Chat:
         self._has_terminal = True
         self._work: asyncio.Task[None] | None = None
         self._side_tasks: set[asyncio.Task[None]] = set()
-        self._view = LiveView(draw=lambda *lines: self.prompt.draw(*lines))
-        questions = Questions(self._view, self._ask)
-        user = User(questions.approve, questions.answer, questions.confirm, questions.choose, self._lend_terminal)
-        verbose = global_flag("verbose_diagnostics")
-        self._conversation = Conversation(spec, settings, name, user, commands_for(spec), verbose=verbose)
-        completions = Completions(self._conversation)
+        completions = Completions(lambda: self._conversation)
         self.prompt: Prompt = Prompt(key_bindings(self), completions, _earlier_prompts(), self._status, self._waiting)
+        self._view = LiveView(draw=self.prompt.draw)
+        questions = Questions(self._view, self.prompt.ask)
+        user = User(
+            questions.approve, questions.answer, questions.confirm, questions.choose, self.prompt.scrollback.lent
+        )
+        verbose = global_flag("verbose_diagnostics")
+        self._conversation: Conversation = Conversation(spec, settings, name, user, commands_for(spec), verbose=verbose)
 
     async def run(self, opening: Sequence[str], attachments: Sequence[Message]) -> None:
         """`attachments` go with the first message."""
@@ -61,7 +63,7 @@ class Chat:
             while (line := await self._next_line()).rstrip() not in _EXITS:
                 await self._work_on(line)
             show_users_line(line)
-        report_usage(conversation.usage.by_model)
+        report_usage(conversation.bill.usage.by_model)
         show_notices(way_back(conversation))
 
     def submit(self, line: str, *, for_later: bool = False) -> None:
@@ -126,8 +128,7 @@ class Chat:
             self._work = None
             self.prompt.is_busy = False
         undelivered = conversation.take_undelivered()
-        draft = conversation.take_draft()
-        show_notices([*conversation.report(), *conversation.bill()])
+        show_notices([*conversation.report(), *conversation.bill.report()])
         self.prompt.ring_if_away()
         try:
             work.result()
@@ -139,7 +140,8 @@ class Chat:
         else:
             self._queued.extendleft(reversed(undelivered))  # they came just too late for the turn
             undelivered = []
-        self.prompt.give_back([draft, *undelivered])
+        self.prompt.give_back([conversation.draft, *undelivered])
+        conversation.draft = ""
         self.prompt.refresh()
 
     async def _handle(self, line: str) -> None:
@@ -172,12 +174,6 @@ class Chat:
             say_table(KEYS.items())
             say()
         return self._conversation.send(line)
-
-    async def _ask(self, question: str, options: Sequence[str], is_approval: bool) -> str:
-        return await self.prompt.ask(question, options, is_approval=is_approval)
-
-    def _lend_terminal(self) -> AbstractAsyncContextManager[None]:
-        return self.prompt.scrollback.lent()
 
     def _status(self) -> str:
         if self.prompt.answer:

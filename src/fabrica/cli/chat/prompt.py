@@ -131,7 +131,7 @@ class Prompt:
         if time.monotonic() - self._last_key_at > _AWAY_SECONDS:
             self._app.output.bell()
 
-    async def ask(self, question: str, options: Sequence[str] = (), *, is_approval: bool = False) -> str:
+    async def ask(self, question: str, options: Sequence[str], is_approval: bool) -> str:
         """Wait for a line that answers `question`, which is styled already. `options` are offered in a menu."""
         self.question = question
         self.is_approving = is_approval

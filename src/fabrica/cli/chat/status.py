@@ -13,7 +13,7 @@ def status_line(conversation: Conversation) -> str:
     """The mode, the model, the context, the subscription's windows and the cost. What does not fit is left out."""
     model = conversation.model
     effort = conversation.settings.reasoning_effort or model.reasoning_effort
-    total = conversation.usage.total
+    total = conversation.bill.usage.total
     parts = [f"{conversation.mode} mode"] if conversation.spec.has_modes else []
     parts.append(f"{model.name} {effort}" if effort else model.name)
     if conversation.context_tokens:

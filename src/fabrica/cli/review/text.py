@@ -20,7 +20,6 @@ _CI_COMMAND = re.compile(r"^\s*:(?=:)|##(?=\[|vso\[)")  # what GitHub Actions an
 
 
 def show(review: Review) -> None:
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     width = size(sys.stdout).columns if sys.stdout.isatty() else _MAX_PROSE_WIDTH
     console = Console(width=width, highlight=False)
     for finding in review.findings:

@@ -55,14 +55,17 @@ class MarkdownStream:
             complete = last[0].content.rstrip().count("\n") + bool(last[0].content.strip())
             if fresh := complete - self._code_lines_settled:
                 fresh += self.has_settled and not self._code_lines_settled  # the blank line above
-                settled, draft = settled + draft[:fresh], draft[fresh:]
-                self._code_lines_settled, self.has_settled = complete, True
+                settled += draft[:fresh]
+                draft = draft[fresh:]
+                self._code_lines_settled = complete
+                self.has_settled = True
         return settled, draft
 
     def _settle(self, blocks: list[list[Token]]) -> list[str]:
         lines = self._unsettled(blocks)
         if blocks:
-            self._code_lines_settled, self.has_settled = 0, self.has_settled or bool(lines)
+            self._code_lines_settled = 0
+            self.has_settled |= bool(lines)
             self._ends_in_list = _is_item(blocks[-1])
         return lines
 

@@ -100,7 +100,7 @@ def ask_on_terminal(question: str, preview: str) -> bool:
         return False
     for line in _preview_lines(revealed(preview), is_diff="\n@@ " in preview):
         print(line, file=sys.stderr, flush=True)
-    return _read_line(_yes_or_no(question)).strip().lower() in _YES
+    return read_line(_yes_or_no(question)).strip().lower() in _YES
 
 
 def _yes_or_no(question: str) -> str:
@@ -114,10 +114,10 @@ def _preview_lines(preview: str, *, is_diff: bool) -> list[str]:
 
 
 async def _read_on_thread(question: str, _options: Sequence[str], _is_approval: bool) -> str:
-    return await threads.in_thread(_read_line, question)
+    return await threads.in_thread(read_line, question)
 
 
-def _read_line(question: str) -> str:
+def read_line(question: str) -> str:
     """What is typed after the question appears, with all the lines of a paste. Ctrl-D gives an empty answer."""
     with open(_open_terminal(), "rb", buffering=0) as terminal:
         termios.tcflush(terminal, termios.TCIFLUSH)

@@ -30,8 +30,7 @@ class Screen:
         if self._drafting != bool(draft):
             self._drafting = bool(draft)
             self._mute_typing(self._drafting)
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "replace").decode(encoding), end="", flush=True)
+        print(text, end="", flush=True)
 
     def _mute_typing(self, muted: bool) -> None:
         """The echo of a key would move the cursor. What is typed meanwhile is kept for the next reader."""

@@ -155,14 +155,6 @@ class Commands:
         """Those in the background, the oldest first."""
         return [command for command in list(self._background.values()) if command.is_running]
 
-    def stop(self, command_id: int) -> bool:
-        """Stop one in the background. Return whether it was running."""
-        command = self._background.get(command_id)
-        if not command or not command.is_running:
-            return False
-        command.stop()
-        return True
-
     def close(self) -> None:
         """Stop them all, and delete what they wrote outside the workspace."""
         with self._lock:
