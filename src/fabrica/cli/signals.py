@@ -30,7 +30,7 @@ def unwinding_on_signals() -> Iterator[None]:
             leave_terminal()
         if not is_ending.is_set():
             is_ending.set()
-            raise Terminated(number)
+            _raise_when_safe(number)
 
     for number in stop_signals():
         signal.signal(number, unwind)
@@ -40,6 +40,19 @@ def unwinding_on_signals() -> Iterator[None]:
         is_ending.set()
         for number in stop_signals():
             signal.signal(number, signal.SIG_IGN)  # an event loop may have put the default back
+
+
+def _raise_when_safe(number: int) -> None:
+    """In an event loop, raise between two callbacks. Inside one of the loop's own finalisers, it would be lost."""
+    import asyncio
+
+    def terminate() -> None:
+        raise Terminated(number)
+
+    try:
+        asyncio.get_running_loop().call_soon_threadsafe(terminate)
+    except (RuntimeError, AttributeError):  # no loop runs on this thread, or asyncio is still being imported
+        raise Terminated(number) from None
 
 
 def leave_terminal() -> None:
