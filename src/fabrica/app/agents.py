@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from fabrica.tools.permissions import Permissions
     from fabrica.tools.shell.running import Commands
 
-__all__ = ["AgentSpec", "build_agent", "mcp_toolset", "session_for"]
-
 
 def build_agent(
     spec: AgentSpec,

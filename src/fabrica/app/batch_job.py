@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from fabrica.agent.facade import Agent
-from fabrica.app.agents import AgentSpec, build_agent, mcp_toolset
+from fabrica.app.agents import build_agent, mcp_toolset
+from fabrica.app.spec import AgentSpec
 from fabrica.batch.attempt import Answerer, Prompt
 from fabrica.batch.batch import Executor
 from fabrica.batch.evaluation.grading import JUDGE_SCHEMA, judge_instructions

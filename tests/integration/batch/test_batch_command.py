@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from fabrica.app.agents import AgentSpec
 from fabrica.app.batch_job import BatchJob
+from fabrica.app.spec import AgentSpec
 from fabrica.batch import BatchReport
 from fabrica.cli.batch.progress import _Figures
 from fabrica.core.errors import FabricaError

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from fabrica import Agent
-from fabrica.app.agents import AgentSpec, mcp_toolset
+from fabrica.app.agents import mcp_toolset
+from fabrica.app.spec import AgentSpec
 from fabrica.core.errors import ConfigurationError, InputError
 from fabrica.core.tools import ToolDefinition
 from fabrica.system import extras

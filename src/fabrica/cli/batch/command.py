@@ -4,8 +4,8 @@ import asyncio
 
 import click
 
-from fabrica.app.agents import AgentSpec
 from fabrica.app.batch_job import WORKER_KEYS, BatchJob
+from fabrica.app.spec import AgentSpec
 from fabrica.app.wording import credits_text
 from fabrica.batch.batch import RunOptions, execute
 from fabrica.batch.preview import preview

@@ -8,8 +8,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from fabrica.app.agents import AgentSpec
 from fabrica.app.batch_job import BatchJob
+from fabrica.app.spec import AgentSpec
 from fabrica.batch.batch import DEFAULT_CONCURRENCY, MAX_CONCURRENCY
 from fabrica.batch.tables.attachments import Attachments
 from fabrica.batch.tables.rows import Rows

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from fabrica.app.agents import AgentSpec
 from fabrica.app.batch_job import BATCH_KEYS, SKILL_KEYS, BatchJob
+from fabrica.app.spec import AgentSpec
 from fabrica.batch.temporal.server import Temporal
 from fabrica.cli.agent_options import agent_options
 from fabrica.cli.batch.options import (
