@@ -84,7 +84,8 @@ def _largest_results(history: Sequence[Item]) -> list[tuple[str, str]]:
     rows = []
     for result in heapq.nlargest(_LARGEST, results, key=lambda each: estimated_tokens([each])):
         arguments = calls[result.call_id].arguments.values() if result.call_id in calls else ()
-        rows.append((f"{estimated_tokens([result]):>9,}", " ".join([result.tool_name, *map(str, arguments)])[:100]))
+        texts = [value for value in arguments if isinstance(value, str)]  # a bare number or flag would say nothing
+        rows.append((f"{estimated_tokens([result]):>9,}", " ".join([result.tool_name, *texts])[:100]))
     return rows
 
 

@@ -58,6 +58,8 @@ class Chat:
         show_notices(await conversation.greeting())
         if isinstance(conversation.agent.instructions, CodingContext):
             conversation.agent.instructions()  # it lists what it loads
+        if conversation.spec.mcp_config:  # the prompt waits until one of them is up
+            aside("Starting the MCP servers. Ctrl-C stops.")
         async with conversation, self.prompt.opened(self._hang_up):
             self._beside(self._learn_quota())
             while (line := await self._next_line()).rstrip() not in _EXITS:
