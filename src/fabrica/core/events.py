@@ -174,4 +174,4 @@ AgentEvent = Event  # its name in fabrix
 
 def result_of(event: Event) -> RunResult[Any] | None:
     """The run's result if `event` is its terminal event."""
-    return event.result if isinstance(event, ResponseEvent | TaskFailedEvent) else None
+    return event.result if isinstance(event, (ResponseEvent, TaskFailedEvent)) else None

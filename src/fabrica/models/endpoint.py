@@ -97,7 +97,7 @@ class EndpointModel(RemoteModel):
 
     @property
     def _is_openai(self) -> bool:
-        return f".{urlsplit(self.base_url).hostname}".endswith(".api.openai.com")
+        return f".{parse_url(self.base_url).host}".endswith(".api.openai.com")
 
     @property
     def _schema_may_block_tools(self) -> bool:

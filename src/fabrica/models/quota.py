@@ -29,12 +29,9 @@ def quota_from_usage(document: Mapping[str, Any]) -> Quota:
 
 def quota_from_frame(frame: Mapping[str, Any]) -> Quota | None:
     """Read the frame `codex.rate_limits`, which a WebSocket has in place of the headers."""
-    windows = []
+    windows: list[QuotaWindow] = []
     for name, limit in {None: frame.get("rate_limits"), **_table(frame.get("additional_rate_limits"))}.items():
-        for key in ("primary", "secondary"):
-            window = _table(_table(limit).get(key))
-            resets_at = reset_moment(window.get("reset_at"), window.get("reset_after_seconds"))
-            windows += _window(window.get("used_percent"), number(window.get("window_minutes")), resets_at, name)
+        windows += _windows(limit, name)
     return _quota(windows, frame) if windows else None
 
 
@@ -45,9 +42,10 @@ def _quota(windows: list[QuotaWindow], document: Mapping[str, Any]) -> Quota:
 
 
 def _windows(limit: object, name: object) -> Iterator[QuotaWindow]:
-    for key in ("primary_window", "secondary_window"):
+    """The usage endpoint and the frame name the same things in other words."""
+    for key in ("primary_window", "secondary_window", "primary", "secondary"):
         window = _table(_table(limit).get(key))
-        minutes = (number(window.get("limit_window_seconds")) or 0) / 60
+        minutes = number(window.get("window_minutes")) or (number(window.get("limit_window_seconds")) or 0) / 60
         resets_at = reset_moment(window.get("reset_at"), window.get("reset_after_seconds"))
         yield from _window(window.get("used_percent"), minutes, resets_at, name)
 

@@ -26,6 +26,7 @@ VERSION = 1
 COLUMNS = {"day": 1, "command": 2, "project": 3, "session": 4, "model": 5}  # that totals can be grouped by
 _DAY_CHARS = len("2026-12-31")
 _CHUNK_BYTES = 2**15
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 _commands = ["python"]  # the last one is running
 test_servers: set[str] = set()  # the base URLs of the scripted backends that are serving in this process
@@ -50,11 +51,11 @@ def record(path: Path, model: str, usage: Usage, session: str | None = None, fol
     time = datetime.now().astimezone().isoformat(timespec="seconds")
     project = None
     with suppress(OSError):  # the working folder has been deleted
-        project = _project_of(os.path.abspath(folder or "."))
+        project = _project_of(os.path.abspath(folder) if folder else os.getcwd())
     tokens = [usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.reasoning_tokens]
     entry = [VERSION, time, _commands[-1], project, _text(session), _text(model), *tokens, usage.credits]
     try:
-        _append(path, json.dumps(entry, separators=(",", ":")).encode() + b"\n")
+        _append(path, _encode(entry).encode() + b"\n")
     except OSError as error:
         _warn_once(path, error.strerror)
 
@@ -70,7 +71,7 @@ def _text(name: str | None) -> str | None:
 
 
 def _append(path: Path, line: bytes) -> None:
-    if not os.path.isdir(path.parent):
+    if not os.path.exists(path):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
     try:

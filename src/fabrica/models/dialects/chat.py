@@ -110,7 +110,7 @@ def _messages(items: Sequence[Item], author: str | None) -> Iterator[bytes]:
     """Here a turn's calls are one message, and nothing may come between them and their results."""
     for kind, grouped in groupby((item for item in items if _is_sent(item, author)), _kind):
         group = list(grouped)
-        if kind == "assistant":
+        if kind == "assistant" and len(group) > 1:  # so no one item can keep its bytes
             yield encode(_assistant_message(group))
             continue
         yield from encoded_items(group, "chat", _encode)
@@ -156,7 +156,7 @@ def _encode(item: Item) -> bytes:
             return _user_message(item.text, [], [FilePart(str(item.file), str(item.filename))])
         case TextMessage():  # many chat templates know no developer, and take a system message only at the start
             return encode({"role": "assistant" if item.role == "assistant" else "user", "content": item.text})
-    return b""
+    return encode(_assistant_message([item]))
 
 
 def _user_message(text: str | None, images: list[str], files: list[FilePart]) -> bytes:

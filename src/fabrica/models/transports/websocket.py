@@ -104,7 +104,7 @@ class WebSocket(Transport):
                     yield self._events(await self._receive(connection.socket, len(frame)), attempt.reader)
             if news is not body:
                 self._health.chained += 1
-            is_kept = self._keep(connection, attempt, attempt.reader.response)
+            is_kept = self._keep(connection, attempt, body, attempt.reader.response)
         finally:
             if not is_kept:
                 await connection.socket.close()  # which is also how a response is cancelled
@@ -160,14 +160,14 @@ class WebSocket(Transport):
                 if reader.response:
                     return
 
-    def _keep(self, connection: "_Connection", attempt: Attempt, response: ModelResponse) -> bool:
+    def _keep(self, connection: "_Connection", attempt: Attempt, sent: Body, response: ModelResponse) -> bool:
         """Leave the connection idle for the next request, if one is expected. Returns whether it did."""
         request = attempt.request
         calls = response.tool_calls
         if not (connection.socket.is_open and (calls or not response.end_turn or _is_conversation(request))):
             return False
-        answered = replace(request, items=(*request.items, *response.items))
-        connection.chain = Chain(attempt.reader.response_id, self.dialect.body(answered, attempt.model))
+        output = self.dialect.body(replace(request, instructions="", items=response.items), attempt.model)
+        connection.chain = Chain(attempt.reader.response_id, replace(sent, items=sent.items + output.items))
         connection.open_call = calls[-1].call_id if calls else None
         connection.become_idle(_TOOL_SECONDS if calls else _TURN_SECONDS)
         return True
