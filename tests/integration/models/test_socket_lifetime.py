@@ -6,8 +6,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from fabrica import Agent
-from fabrica.models import CodexModel
-from fabrica.testing import Reply
+from fabrica.models import ChatGPTModel, CodexModel
+from fabrica.testing import Fault, LoopbackChatGPT, Reply
 
 FORKING = """
 import os, sys, fabrica
@@ -54,3 +54,21 @@ async def test_another_model_gets_the_whole_history(backend):
     for name in ("gpt-6.2-sol", "gpt-6.2-sol", "gpt-6-luna", "gpt-6-luna"):
         assert (await Agent(model=CodexModel(name), session="talk").run("hi")).succeeded
     assert (chained(backend), backend.connections) == ([False, True, False, True], 1)
+
+
+async def test_a_scripted_stale_chain_is_sent_whole_on_a_new_socket(backend):
+    stale = Fault.http(400, {"error": {"code": "previous_response_not_found"}})
+    backend.script(Reply.call("echo", word="hi"), stale, "done")
+    assert (await Agent(tools=[echo]).run("hi")).output == "done"
+    assert (chained(backend), backend.connections) == ([False, True, False], 2) and backend.requests[2].frame
+
+
+async def test_a_token_that_is_refused_in_the_middle_of_a_chain_is_renewed(home, monkeypatch):
+    with LoopbackChatGPT() as backend:
+        backend.issuer.lifetime = 359  # so short that the issuer will renew it
+        for name, value in backend.sign_in(home).items():
+            monkeypatch.setenv(name, value)
+        backend.script(Reply.call("echo", word="hi"), Fault.http(401, {"error": {"code": "token_expired"}}), "done")
+        assert (await Agent(model=ChatGPTModel(), tools=[echo]).run("hi")).output == "done"
+        first, refused, renewed = (request.headers["authorization"] for request in backend.requests)
+        assert first == refused != renewed and chained(backend) == [False, True, False]

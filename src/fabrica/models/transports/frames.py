@@ -8,6 +8,7 @@ from typing import Any
 
 from fabrica.core.errors import ContentError, ModelError, QuotaError
 from fabrica.models.dialects.base import Body
+from fabrica.models.error_codes import ChainError
 from fabrica.models.failures import ParameterError, failure
 
 MAX_FRAME_BYTES = 16 * 2**20  # the Codex backend takes a larger request only as a POST
@@ -45,8 +46,8 @@ def failure_in(frame: Mapping[str, Any]) -> ModelError:
 
 def may_be_about_the_socket(error: ModelError) -> bool:
     """Whether a POST might be served where a frame got this in place of a response."""
-    if error.code in ("network_error", "broken_stream"):
-        return True
-    if error.retryable or isinstance(error, ContentError | ParameterError | QuotaError):
+    if isinstance(error, ChainError | ContentError | ParameterError | QuotaError):
         return False
+    if error.retryable:
+        return error.code in ("network_error", "broken_stream")
     return error.code not in _ABOUT_THE_REQUEST
