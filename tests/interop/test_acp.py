@@ -169,6 +169,15 @@ async def test_a_bad_link_or_a_refused_load_does_not_end_a_session(backend):
     assert editor.said().count("Not attached") == 2
 
 
+async def test_a_commands_refusal_is_a_message(backend):
+    editor = Editor()
+    async with serving(editor) as agent:
+        session = await start(agent)
+        for line in ("/undo", "/mode fast", "/review", "/nope"):
+            assert await say(agent, session, line) == "end_turn"
+    assert all(text in editor.said() for text in ("undo", "no mode fast", "not a git repository", "not a command"))
+
+
 async def test_the_editors_mcp_servers_failures_and_signing_in(backend, home):
     servers = [
         schema.McpServerStdio(name=name, command=sys.executable, args=["-S", UNRULY, mode], env=[])

@@ -12,7 +12,7 @@ from typing import Any, cast
 import acp
 from acp import RequestError, schema
 
-from fabrica.acp.session import EditorSession
+from fabrica.acp.session import SIGNED_OUT, EditorSession
 from fabrica.app.conversation import new_session_name
 from fabrica.app.sessions import flags_of, stored_settings, stored_spec
 from fabrica.app.spec import AgentSpec
@@ -27,7 +27,6 @@ from fabrica.system.settings import Settings, load_settings
 from fabrica.tools.mcp import McpServer
 
 _MAX_MESSAGE_BYTES = 64 * 2**20
-_SIGNED_OUT = ("not_logged_in", "broken_login", "authentication_failed")
 _SIGN_IN = {"id": "chatgpt", "name": "Continue with ChatGPT"}
 
 
@@ -187,7 +186,7 @@ def _as_protocol_errors() -> Iterator[None]:
         yield
     except FabricaError as error:
         number = -32602 if isinstance(error, InputError) else -32603
-        if error.code in _SIGNED_OUT:
+        if error.code in SIGNED_OUT:
             number = -32000  # the editor offers to sign in
         raise RequestError(number, str(error), {"code": error.code}) from None
     except OSError as error:  # such as a folder that has gone

@@ -23,6 +23,7 @@ from fabrica.models.catalog import ModelInfo
 from fabrica.system.settings import EFFORTS, Settings
 from fabrica.tools.mcp import McpServer
 
+SIGNED_OUT = ("not_logged_in", "broken_login", "authentication_failed")
 _OF_THE_EDITOR = ("/new", "/sessions", "/rewind")  # they move to another session, and the editor decides which is open
 _STOP_REASONS: dict[str, schema.StopReason] = {
     "max_steps": "max_turn_requests",
@@ -119,6 +120,11 @@ class EditorSession:
         conversation.unsent += prompt.attachments
         try:
             reason = await self._stream(conversation.send(prompt.text))
+        except FabricaError as error:
+            if not prompt.text.startswith("/") or error.code in SIGNED_OUT:
+                raise
+            await self._show(Notice(str(error), "warning"))  # a command's refusal is its answer
+            reason = "end_turn"
         finally:  # if they were not sent, the editor will send them again
             conversation.unsent = [each for each in conversation.unsent if each not in prompt.attachments]
         if self.options() != options:
