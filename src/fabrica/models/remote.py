@@ -83,7 +83,6 @@ class RemoteModel(Model):
         request = self._with_own_settings(request)
         retries = RetryPolicy(self.max_retries, is_patient=lambda: self._is_patient(request))
         transport = self._transport(request)
-        number = 0
         while True:
             attempt = Attempt(self.name, request, self.dialect.reader(self.name))
             try:
@@ -105,9 +104,8 @@ class RemoteModel(Model):
                 raise final.with_traceback(None) from None  # the frames below hold the credentials
             if delay is None:
                 continue
-            number += 1
             next_attempt_at = time.monotonic() + delay  # a batch may hold us at the event, which counts as waiting
-            yield Retry(number, delay, error)
+            yield Retry(len(retries.failures), delay, error)
             await asyncio.sleep(next_attempt_at - time.monotonic())
 
     def _transport(self, request: ModelRequest) -> Transport:

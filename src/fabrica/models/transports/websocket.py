@@ -65,9 +65,13 @@ class WebSocket(Transport):
         self._has_reconnected = False
         self._was_accepted = False  # the server began a response to the latest attempt, which may cost quota
 
-    def exchange(self, attempt: Attempt) -> AsyncGenerator[Iterable[ModelEvent], None]:
-        self._is_on_post = self._is_on_post or self._health.failure is not None
-        return self._post.exchange(attempt) if self._is_on_post else self._exchange(attempt)
+    async def exchange(self, attempt: Attempt) -> AsyncGenerator[Iterable[ModelEvent], None]:
+        self._was_accepted = False
+        connection = None if self._is_on_post or self._health.failure else await self._connection(attempt)
+        self._is_on_post = connection is None
+        async with aclosing(self._ask(connection, attempt) if connection else self._post.exchange(attempt)) as arrivals:
+            async for events in arrivals:
+                yield events
 
     def adapt(self, attempt: Attempt, error: ModelError) -> bool:
         if self._is_on_post:
@@ -82,20 +86,12 @@ class WebSocket(Transport):
             _log.debug("The WebSocket failed, so requests go by POST from now on.")
         return is_suspect
 
-    async def _exchange(self, attempt: Attempt) -> AsyncGenerator[Iterable[ModelEvent], None]:
+    async def _ask(self, connection: "_Connection", attempt: Attempt) -> AsyncGenerator[Iterable[ModelEvent], None]:
         from fabrica.system import http
 
-        self._was_accepted = False
-        body = self.dialect.body(attempt.request, attempt.model)
-        connection = await self._connection(attempt)
-        if connection is None:
-            self._is_on_post = True
-            async with aclosing(self._post.exchange(attempt)) as arrivals:
-                async for events in arrivals:
-                    yield events
-            return
         is_kept = False
         try:
+            body = self.dialect.body(attempt.request, attempt.model)
             news = connection.chain.shortened(body) if connection.chain else body
             frame = self._frame(news)
             with http.socket_failures(self.url, self.idle_timeout):
