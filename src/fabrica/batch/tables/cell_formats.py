@@ -214,7 +214,7 @@ def _row_texts(row: Element) -> dict[int, str]:
         if value and paragraph is not None:
             for space in paragraph.iter(f"{_TEXT}s"):
                 space.text = " "
-            text = "".join(paragraph.itertext())
+            text = "".join(paragraph.itertext()).strip()  # formats pad a number to align it
             if text != value:  # a library repeats the value there, as 7.0
                 found |= dict.fromkeys(columns, text)
     return found
