@@ -45,7 +45,8 @@ def gauges():
     return megabytes, len(os.listdir("/proc/self/fd")), threading.active_count(), len(gc.get_objects())
 
 
-async def test_nothing_grows(home, quick_retries):
+async def test_nothing_grows(home, quick_retries, caplog):
+    caplog.set_level("ERROR", "fabrica")  # pytest would keep each failed tool's traceback, with all its frames
     command = [sys.executable, "-c", BACKEND, home / ".codex"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         model = CodexModel(base_url=server.stdout.readline().strip(), idle_timeout=1, max_retries=20)
