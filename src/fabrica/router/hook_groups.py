@@ -20,7 +20,9 @@ HOOKS = "hooks.json"
 Group = dict[str, Any]
 
 # Older releases of Codex ignore `onFailure`, but all block on status 2 with a message. This form also suits fish.
-_OR_BLOCK = "|| /bin/sh -c 'echo \"The subagent router failed. Run: fabrica router doctor\" >&2; exit 2'"
+# They allow the spawn if the hook ends before they have written its input, so `cat` reads that first.
+_FAILED = "The subagent router failed. Run: fabrica router doctor"
+_OR_BLOCK = f"|| /bin/sh -c 'cat >/dev/null; echo \"{_FAILED}\" >&2; exit 2'"
 _OTHER_EVENTS = ("PostToolUse", "PermissionRequest", "UserPromptSubmit", "Stop", "SubagentStop")
 
 

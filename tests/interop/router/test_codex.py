@@ -77,8 +77,9 @@ def test_a_lost_launcher_blocks_spawns(codex, doctor, tmp_path):
     write(codex.home / "config.toml", OFFLINE)
     install_and_trust(codex, hook_command=[launcher])
     launcher.unlink()
-    turn = codex.spawn("v2")
-    assert "fabrica router doctor" in turn.told[0] and not turn.children
+    # A task that is longer than a pipe holds makes sure that Codex is still writing when the hook fails.
+    turn = codex.spawn("v2", {}, {"message": "Review it. " * 10_000})
+    assert ["fabrica router doctor" in each for each in turn.told] == [True, True] and not turn.children
     assert doctor()[0] == 1
 
 
