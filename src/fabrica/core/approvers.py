@@ -64,13 +64,8 @@ class Approval:
             approvers.append(own)
         if self.earlier is not None:
             require_yes(Decision.of(self.earlier))
-            request = replace(request, is_granted=True)
-            for later in approvers[1:]:  # the pause may have come before its turn, and it can still say no
-                if isinstance(later, FunctionApprover):
-                    with suppress(CallPaused):
-                        await decide(request, [later])
-            approvers = [each for each in approvers if not isinstance(each, FunctionApprover)]
-        elif self.was_paused:
+            return await _decide_after_a_yes(request, approvers)
+        if self.was_paused:
             if not approvers:  # it never runs just because the agent that resumes it has no approver
                 raise CallPaused
             request = replace(request, is_granted=False)
@@ -84,6 +79,22 @@ class Approval:
             if await approver.will_pause(call):
                 return True
         return self.was_paused and not approvers
+
+
+async def _decide_after_a_yes(request: ApprovalRequest, approvers: list[Approver]) -> Decision:
+    """Go on with a paused call that a person has allowed."""
+    granted = replace(request, is_granted=True)
+    for later in approvers[1:]:  # the pause may have come before its turn, and it can still say no
+        if isinstance(later, FunctionApprover):
+            with suppress(CallPaused):
+                await decide(granted, [later])
+    askers = [each for each in approvers if not isinstance(each, FunctionApprover)]
+    if request.kind == "unsandboxed":
+        # The person may have seen only the arguments, which do not say that no sandbox works here. So the question is
+        # still put. If that pauses again, it is the question that they answered.
+        with suppress(CallPaused):
+            return await decide(request, askers)
+    return await decide(granted, askers)
 
 
 def _current_approvers() -> list[Approver]:

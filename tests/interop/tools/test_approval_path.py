@@ -108,3 +108,20 @@ async def test_an_answer(name, answer, kind):
     assert (CONSENTS["reason"] in result.output) == (is_denied and answer == "reason")
     if answer == "always":
         assert len(options["approve"].rules()) == has_a_say
+
+
+@pytest.mark.parametrize("has_sandbox", [True, False])
+@pytest.mark.parametrize(("answer", "runs"), [(None, False), ("no", False), ("yes", True), ("pause", True)])
+async def test_a_yes_after_a_pause_does_not_lift_the_sandbox_unasked(monkeypatch, has_sandbox, answer, runs):
+    if not has_sandbox:
+        monkeypatch.setattr("fabrica.tools.shell.commands.why_no_commands", lambda *_, **__: "no bubblewrap")
+    call = Reply.call("run_command", command="touch mark", access="unsandboxed" if has_sandbox else "sandbox")
+    questions = []
+    ask = answer and (lambda question, preview: questions.append(question) or CONSENTS[answer])
+    agent = coding_agent(model=ScriptedModel(call, report), session="s", approve=lambda call: PAUSE, ask=ask)
+    [waiting] = (await agent.run("go")).pending
+
+    result = await agent.run(approvals={waiting.call_id: True})
+
+    assert result.succeeded and Path("mark").exists() == runs
+    assert ["outside the sandbox" in each for each in questions] == [True] * bool(answer)
