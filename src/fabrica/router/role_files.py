@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fabrica.core.errors import InputError
 from fabrica.router.roles import MANAGED_MARK
@@ -13,8 +12,7 @@ _SYSTEM_FOLDER = "/etc/codex"
 _MAX_FOLDERS = 1000  # under one `agents`
 
 
-@dataclass(frozen=True)
-class Role:
+class Role(NamedTuple):
     """One definition of a role. `problem` says why its file, or a whole config (`name` is None), cannot be read."""
 
     name: str | None
