@@ -19,7 +19,7 @@ from fabrica.app.updates import Notice, Updates, Working
 from fabrica.core import threads
 from fabrica.core.approval import Person
 from fabrica.core.errors import FabricaError, InputError
-from fabrica.core.events import ToolEvent, UsageEvent, result_of
+from fabrica.core.events import UsageEvent, result_of
 from fabrica.core.inbox import Inbox, topic_of
 from fabrica.core.messages import AssistantMessage, Item, Message, TextMessage, unanswered_calls
 from fabrica.core.text import clip
@@ -29,7 +29,7 @@ from fabrica.engine.sizes import estimated_tokens
 from fabrica.models.providers import load_model
 from fabrica.system.settings import Settings
 from fabrica.tools.permissions import MODE_NOTES, Mode, Permissions
-from fabrica.tools.shell.running import Commands
+from fabrica.tools.shell.running import Commands, stop_all
 
 if TYPE_CHECKING:
     from fabrica.app.mentions import Mentions
@@ -164,14 +164,17 @@ class Conversation:
         """It holds from the next call on, also in the middle of a turn. The model is told in a new message."""
         self.spec = replace(self.spec, mode=mode)
         self.permissions.mode = mode
+        self.processes.is_read_only = mode == "plan"
         self._inbox.note("mode", MODE_NOTES[mode])
 
     async def enforce_mode(self) -> Updates:
-        """In plan mode, stop the background commands that can write. A running sandbox cannot be made read-only."""
-        for command in self.processes.running():
-            if self.mode == "plan" and not (command.sandbox and command.sandbox.read_only):
-                await threads.in_thread(command.stop)
-                yield Notice(f"Plan mode stopped {command.id}, which could change files: {command.line}", "warning")
+        """In plan mode, stop every command that can write. A running sandbox cannot be made read-only."""
+        commands = self.processes.writers() if self.mode == "plan" else []
+        for command in commands:
+            command.note("The user has switched to plan mode.")
+        await threads.in_thread(stop_all, commands)
+        for command in commands:
+            yield Notice(f"Plan mode stopped `{command.line}`, which could change files.", "warning")
 
     def next_mode(self) -> None:
         if self.spec.has_modes:
@@ -283,9 +286,6 @@ class Conversation:
                     elif result := result_of(event):
                         self.is_mid_turn = not result.succeeded
                     yield event
-                    if isinstance(event, ToolEvent):  # a command that began before plan mode may have left processes
-                        async for notice in self.enforce_mode():
-                            yield notice
         finally:
             if prompt and (session is None or self._count_entries() > entries_before):
                 self.unsent = []

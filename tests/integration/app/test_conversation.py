@@ -18,6 +18,7 @@ from fabrica.core.events import ProgressEvent
 from fabrica.core.usage import Usage
 from fabrica.system.settings import load_settings
 from fabrica.testing import Reply
+from fabrica.tools.shell.launch import Launch
 from tests.support.workspace import make, patch, tree
 
 
@@ -204,17 +205,32 @@ async def test_plan_mode_stops_the_background_commands_that_can_write(backend):
         for line in ("Watch", "/mode auto", "Serve"):
             await send(conversation, line)
         reader, writer = conversation.processes.running()
-        assert "Plan mode stopped 2" in await send(conversation, "/mode plan")
+        assert "Plan mode stopped `sleep 63`" in await send(conversation, "/mode plan")
         assert (reader.is_running, writer.is_running) == (True, False)
 
 
-async def test_a_command_that_began_before_plan_mode_does_not_go_on_in_the_background(backend):
-    backend.script(run("echo up; sleep 64", background=True, timeout=2), "Up.")
-    async with coding(mode="auto") as conversation:
-        async for update in conversation.send("Serve"):
+@pytest.mark.parametrize("access", ["sandbox", "unsandboxed"])
+async def test_plan_mode_stops_the_command_that_the_turn_waits_for(backend, access):
+    backend.script(run("echo up; until [ -e go ]; do sleep 0.05; done; touch late", access=access), "Planned.")
+    async with coding(User(lambda request: Decision("yes")), mode="auto") as conversation:
+        async for update in conversation.send("Build"):
             if isinstance(update, ProgressEvent):
-                conversation.set_mode("plan")
-        assert conversation.mode == "plan" and conversation.processes.running() == []
+                shown = await send(conversation, "/mode plan")
+                Path("go").touch()
+    assert not Path("late").exists() and "Plan mode stopped `echo up;" in shown
+    assert backend.requests[1].tool_outputs == ["up\nThe user has switched to plan mode.\n[stopped]"]
+
+
+async def test_a_command_that_was_allowed_just_before_plan_mode_does_not_start(backend, monkeypatch):
+    def prepare_and_switch(*arguments, prepare=Launch.prepare):
+        conversation.set_mode("plan")
+        return prepare(*arguments)
+
+    monkeypatch.setattr(Launch, "prepare", prepare_and_switch)
+    backend.script(run("touch late"), "Planned.")
+    async with coding(mode="auto") as conversation:
+        await send(conversation, "Build")
+    assert not Path("late").exists() and "read-only for now" in backend.requests[1].tool_outputs[0]
 
 
 async def test_the_model_can_ask_the_user_in_plan_mode_without_an_approval(backend):

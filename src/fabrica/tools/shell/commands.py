@@ -136,7 +136,7 @@ class ShellTools:
         if len(chars.encode()) > _MAX_TYPED_BYTES:
             raise ToolError(f"Type at most {_MAX_TYPED_BYTES:,} bytes at a time.", code="invalid_arguments")
         # What is typed into a shell is a command, so it takes the same approval as that shell did.
-        perform_read_only = perform if command.sandbox and command.sandbox.read_only else None
+        perform_read_only = None if command.can_write else perform
         title = f"Type this into `{command.line}`"
         return Action(command.kind, title, lambda: chars, perform, perform_read_only=perform_read_only)
 
@@ -162,7 +162,7 @@ class ShellTools:
             timed_out = is_waited_for and command.is_running
             is_one_too_many = not is_waited_for and command.is_running and len(self.commands.running()) >= MAX_RUNNING
             if is_one_too_many:
-                command.complaints += f"What it left running was stopped. {_TOO_MANY}".encode()
+                command.note(f"What it left running was stopped. {_TOO_MANY}")
             if timed_out or is_one_too_many:
                 await in_thread(command.stop)
             is_running = command.is_running and not command.is_stopped

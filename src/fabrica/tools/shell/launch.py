@@ -65,7 +65,7 @@ class Launch:
             run = partial(run_process, _in_bash(_ON_THE_HOST), cwd=self.workspace.main.root, env=env)
             return Command(self.line, self.kind, None, output, caps), run
         # Through a server that can write, a read-only command could change the workspace.
-        is_cut_off = read_only and any(each.sandbox and not each.sandbox.read_only for each in commands.running())
+        is_cut_off = read_only and any(each.sandbox for each in commands.writers())
         network = self.network and not is_cut_off
         sandbox = sandbox_for(self.workspace, survey, enclosure, network=network, read_only=read_only)
         sandbox = replace(

@@ -55,6 +55,10 @@ class Command:
     def is_running(self) -> bool:
         return not self._ended.is_set()
 
+    @property
+    def can_write(self) -> bool:
+        return not (self.sandbox and self.sandbox.read_only)
+
     def start(self, run: Callable[..., ProcessResult], enclosure: "Enclosure", *, with_input: bool) -> None:
         """`run` takes the options of `run_process`. With input, it reads from a terminal, as a REPL wants to."""
 
@@ -96,6 +100,10 @@ class Command:
         self.complaints += _OUTLIVED.sub(b"", chunk)
         del self.complaints[2**12 :]
         return True
+
+    def note(self, sentence: str) -> None:
+        """Tell the model this with the next output."""
+        self.complaints += os.fsencode(f"{sentence}\n")
 
     def take_exit_code(self, is_running: bool) -> int | None:
         """None if it runs or was stopped. That of a shell which has left processes behind is given once, at once."""
@@ -143,6 +151,7 @@ class Commands:
     """
 
     def __init__(self) -> None:
+        self.is_read_only = False  # then no command that can write starts, even if it was approved a moment before
         self._started: list[Command] = []
         self._background: dict[int, Command] = {}  # until the model has been told of their end
         self._last_id = 0
@@ -154,6 +163,10 @@ class Commands:
     def running(self) -> list[Command]:
         """Those in the background, the oldest first."""
         return [command for command in list(self._background.values()) if command.is_running]
+
+    def writers(self) -> list[Command]:
+        """Those that run and can change the workspace, in the background or not."""
+        return [command for command in self._started if command.is_running and command.can_write]
 
     def close(self) -> None:
         """Stop them all, and delete what they wrote outside the workspace."""
@@ -178,6 +191,8 @@ class Commands:
             return self._enclosure
 
     def start(self, command: Command, run: Callable[..., ProcessResult], *, with_input: bool) -> None:
+        if self.is_read_only and command.can_write:
+            raise ToolError("The workspace is read-only for now.", code="denied")
         command.start(run, self.enclosure(), with_input=with_input)
         with self._lock:
             self._started[:] = [each for each in (*self._started, command) if each.is_running]
@@ -202,9 +217,13 @@ class Commands:
         self._background.pop(command.id, None)
 
 
-def _end(commands: list[Command], enclosure: "Enclosure") -> None:
+def stop_all(commands: list[Command]) -> None:
     for command in commands:
         command.is_stopped |= command.is_running
     for command in commands:
         command.stop()
+
+
+def _end(commands: list[Command], enclosure: "Enclosure") -> None:
+    stop_all(commands)
     enclosure.close()
