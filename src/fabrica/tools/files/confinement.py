@@ -16,7 +16,8 @@ from fabrica.tools.files.hooks import HOOK_NAMES, hook_paths
 from fabrica.tools.files.spelling import as_stored, closest
 
 GIT = ".git"
-PROTECTED_NAMES = (GIT, ".codex", PROJECT_FILE)  # at any depth
+CODEX = ".codex"
+PROTECTED_NAMES = (GIT, CODEX, PROJECT_FILE)  # at any depth
 MAX_FILE_BYTES = 32 * 2**20
 _MAX_PATH_CHARS = 4096
 

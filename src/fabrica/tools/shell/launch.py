@@ -1,10 +1,13 @@
 """From an approved command line to the process that runs it."""
 
+import logging
 import shutil
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fabrica.core.approval import Kind
 from fabrica.system.process import ProcessResult, child_environment, run_process
@@ -13,7 +16,8 @@ from fabrica.system.sandbox.enclosure import SYSTEM_PATH
 from fabrica.system.sandbox.runners import runner
 from fabrica.tools.files.confinement import Workspace
 from fabrica.tools.shell.output import CommandOutput, OutputFolder, masker_for
-from fabrica.tools.shell.running import Command, Commands
+from fabrica.tools.shell.planted import Planted
+from fabrica.tools.shell.running import Command, Commands, Span
 from fabrica.tools.shell.sandbox import PLAIN_OUTPUT, sandbox_for
 from fabrica.tools.shell.survey import Survey
 
@@ -53,9 +57,8 @@ class Launch:
     def prepare(self, commands: Commands, read_only: bool) -> tuple[Command, Callable[..., ProcessResult]]:
         """The command, and what runs it given the options of `run_process`."""
         settings = self.workspace.settings
-        enclosure = commands.enclosure()
         survey = Survey.of(self.workspace)
-        kept = Path(enclosure.storage("output", ""))
+        kept = Path(commands.enclosure().storage("output", ""))
         is_aliased = bool(not settings.no_sandbox and runner().has_namespaces and not runner().problem())
         folder = OutputFolder(kept, _OUTPUT_IN_SANDBOX if is_aliased else str(kept))
         output = CommandOutput(masker_for(self.workspace, survey), folder)
@@ -67,7 +70,7 @@ class Launch:
         # Through a server that can write, a read-only command could change the workspace.
         is_cut_off = read_only and any(each.sandbox for each in commands.writers())
         network = self.network and not is_cut_off
-        sandbox = sandbox_for(self.workspace, survey, enclosure, network=network, read_only=read_only)
+        sandbox = sandbox_for(self.workspace, survey, commands, network=network, read_only=read_only)
         sandbox = replace(
             sandbox,
             env={**sandbox.env, _LINE_VARIABLE: self.line},
@@ -75,7 +78,26 @@ class Launch:
             shares_loopback=not is_cut_off,
         )
         script = _process_limit(caps.processes) + _IN_NAMESPACE if runner().has_namespaces else _ON_THE_HOST
-        return Command(self.line, self.kind, sandbox, output, caps), partial(runner().run, sandbox, _in_bash(script))
+        command = Command(self.line, self.kind, sandbox, output, caps)
+        run = partial(runner().run, sandbox, _in_bash(script))
+        if not read_only:
+            run = partial(_run_writer, run, command, commands.spans, Planted(self.workspace, survey))
+        return command, run
+
+
+def _run_writer(
+    run: Callable[..., ProcessResult], command: Command, spans: list[Span], planted: Planted, **options: Any
+) -> ProcessResult:
+    """Run a command that can write to the workspace. However it ends, switch off what it has planted there."""
+    span = Span(command.line)
+    spans.append(span)
+    try:
+        return run(**options)
+    finally:
+        span.ended = time.time_ns()
+        for sentence in planted.disable():
+            command.note(f"[sandbox: {sentence}]")
+            logging.getLogger("fabrica").warning("%s", sentence)
 
 
 def _in_bash(script: str) -> list[str]:

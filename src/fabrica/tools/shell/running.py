@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import sys
 import threading
 import time
 import weakref
@@ -26,6 +27,15 @@ MAX_RUNNING = 16
 _POLL_SECONDS = 0.05
 _END_SECONDS = 5
 _OUTLIVED = re.compile(rb"outlived (\d+)\n")
+
+
+@dataclass
+class Span:
+    """When a sandboxed command could write, in nanoseconds as files are dated."""
+
+    line: str
+    began: int = field(default_factory=time.time_ns)
+    ended: int = sys.maxsize
 
 
 @dataclass(eq=False)
@@ -152,6 +162,7 @@ class Commands:
 
     def __init__(self) -> None:
         self.is_read_only = False  # then no command that can write starts, even if it was approved a moment before
+        self.spans: list[Span] = []
         self._started: list[Command] = []
         self._background: dict[int, Command] = {}  # until the model has been told of their end
         self._last_id = 0

@@ -10,23 +10,21 @@ from fabrica.system import paths
 from fabrica.system.paths import resolved
 from fabrica.system.process import note_open_to_commands
 from fabrica.system.sandbox.bubblewrap import Sandbox, sandbox_problem
-from fabrica.system.sandbox.enclosure import Enclosure
 from fabrica.system.sandbox.places import Places, location, passed_variables
 from fabrica.system.sandbox.redaction import without_secrets
 from fabrica.system.secret_paths import private_paths
 from fabrica.tools.files.confinement import PROTECTED_NAMES, Workspace, git_folder_behind
 from fabrica.tools.files.hooks import HOOK_NAMES, hook_paths
-from fabrica.tools.shell.repositories import Repository, content_ids
+from fabrica.tools.shell.fixtures import copies, is_spelled_out
+from fabrica.tools.shell.repositories import Repository
+from fabrica.tools.shell.running import Commands, Span
 from fabrica.tools.shell.survey import Survey
 
 PLAIN_OUTPUT = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "PYTHONUNBUFFERED": "1"}
 _NPM_SETTINGS = ".npmrc"
-_TEMPLATE_SUFFIXES = (".example", ".sample", ".template")
 
 
-def sandbox_for(
-    workspace: Workspace, survey: Survey, enclosure: Enclosure, *, network: bool, read_only: bool
-) -> Sandbox:
+def sandbox_for(workspace: Workspace, survey: Survey, commands: Commands, *, network: bool, read_only: bool) -> Sandbox:
     """The policy for one command, from the workspace and the machine as they are now."""
     roots = [folder.root for folder in workspace.folders]
     private = private_paths(workspace.settings)
@@ -35,7 +33,7 @@ def sandbox_for(
         note_open_to_commands(root)
         if repository := Repository.around(root):
             places.files += [path for path in repository.needs(root) if not _is_inside(path, [*roots, *private])]
-    hidden, redacted = _withheld(workspace, survey)
+    hidden, redacted = _withheld(workspace, survey, commands.spans)
     env = passed_variables(workspace.settings, network=network) | PLAIN_OUTPUT
     env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # the workspace is a mount of its own
     env.setdefault("UV_LINK_MODE", "copy")  # it cannot link from its cache's mount, and would warn each time
@@ -50,7 +48,7 @@ def sandbox_for(
         env=env,
         private=private,
         read_only=read_only,
-        enclosure=enclosure,
+        enclosure=commands.enclosure(),
         blank=places.blank,
         layers=places.installs,
         caches=places.caches,
@@ -62,7 +60,7 @@ def sandbox_for(
     return replace(sandbox, stand_ins={**sandbox.stand_ins, **indexes}, network=network)
 
 
-def _withheld(workspace: Workspace, survey: Survey) -> tuple[list[str], dict[Path, bytes]]:
+def _withheld(workspace: Workspace, survey: Survey, spans: Sequence[Span]) -> tuple[list[str], dict[Path, bytes]]:
     """The workspace's files to hide, and those to show without their secrets."""
     roots = [folder.root for folder in workspace.folders]
     closed = [path for path in survey.withheld if not os.path.islink(path) or _is_inside(path, roots)]
@@ -73,19 +71,11 @@ def _withheld(workspace: Workspace, survey: Survey) -> tuple[list[str], dict[Pat
     for path in by_name:
         if os.path.basename(path) == _NPM_SETTINGS and path not in opened and not os.path.islink(path):
             redacted[Path(path)] = without_secrets(Path(path))
-    opened |= {*map(str, redacted), *_fixtures(by_name, survey.repositories)}
+    opened |= {*map(str, redacted), *copies(by_name, survey.repositories)}
+    project = Repository.around(roots[0])  # not one below it, which a command may have filled with guesses
+    opened |= {path for path in by_name if path not in opened and is_spelled_out(path, spans, project)}
     # A link with a secret's name is judged by the file that it leads to, if that is open.
     return [path for path, real in zip(closed, resolved(closed), strict=True) if real not in opened], redacted
-
-
-def _fixtures(files: Sequence[str], repositories: Sequence[Repository]) -> list[str]:
-    """Those that Git's history shows anyway, their copies, such as a build makes, and copies of a template."""
-    committed: dict[str, str] = {}
-    for repository in repositories:
-        committed |= repository.committed(files)
-    public = set(committed.values())
-    public.update(*(content_ids(path + suffix) for path in files for suffix in _TEMPLATE_SUFFIXES))
-    return [path for path in files if path in committed or (public and public & content_ids(path))]
 
 
 def _keep_pnpm_store(places: Places, env: dict[str, str]) -> None:
