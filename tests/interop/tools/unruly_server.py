@@ -27,6 +27,8 @@ for line in sys.stdin:
     if mode == "modern" and "io.modelcontextprotocol/protocolVersion" not in params.get("_meta", {}):
         versions = {"supported": ["2026-07-28"], "requested": "2025-11-25"}
         reply = {"error": {"code": -32022, "message": "Unsupported protocol version", "data": versions}}
+    elif method == "server/discover" and mode != "modern":
+        sys.exit("Input should be 'initialize'")  # as a server on an early Python SDK does
     elif method == "server/discover":
         reply = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
     elif method == "initialize":

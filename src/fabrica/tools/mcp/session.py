@@ -154,7 +154,8 @@ class Session:
     async def _capabilities(self, session: ClientSession) -> types.ServerCapabilities:
         """Open the session with `initialize`, or else with the `server/discover` that replaced it in 2026-07-28.
 
-        The older way comes first, since some servers exit or stay silent if anything else does.
+        The specification suggests the other order. But a server built on an early Python SDK (1.6.0, 1.9.0) dies of a
+        request that it does not know, while a new one refuses `initialize` and goes on.
         """
         try:
             return (await session.initialize()).capabilities
