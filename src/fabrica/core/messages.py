@@ -14,6 +14,7 @@ from fabrica.core.records import Record, to_json
 from fabrica.core.tools import FilePart
 
 _ROLES = ("user", "assistant", "developer", "system")
+BRIEFING = "briefing"  # a key of an item's memo
 
 
 class _Item(Record):
@@ -28,6 +29,9 @@ class _Item(Record):
 
         Under `received` are the fields that a model's item came with and that its attributes do not hold, such as
         `status`, by the name of that model. They are stored with it, and sent back to that model alone.
+
+        Under `briefing`, a model that can be told of a change in a new message notes the instructions and tools that
+        it wrote the item under. Only a session stores that, since a history's JSON may be shown to an end user.
         """
         return {}
 

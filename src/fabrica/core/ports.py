@@ -59,7 +59,10 @@ class TextDelta:
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """The attempt is void, with the text it streamed. The next one starts in `delay` seconds."""
+    """The attempt is void, with the text it streamed. The next one starts in `delay` seconds.
+
+    If the attempt was paid for, `error.partial` has its usage, which the final response does not repeat.
+    """
 
     attempt: int
     delay: float
@@ -119,11 +122,14 @@ class Model(ABC):
         """Answer one request. The last event is the `ModelResponse`; a failure raises `ModelError`."""
 
     async def complete(self, request: ModelRequest) -> ModelResponse:
-        """The response alone, for callers that do not stream."""
+        """The response alone, for callers that do not stream. Its usage includes the attempts that were void."""
+        void = Usage()
         async with aclosing(self.stream(request)) as events:
             async for event in events:
+                if isinstance(event, Retry) and event.error.partial:
+                    void += event.error.partial.usage
                 if isinstance(event, ModelResponse):
-                    return event
+                    return replace(event, usage=void + event.usage) if void.requests else event
         raise ModelError(f"The model {self.name} ended its stream without a response.")
 
     async def quota(self) -> Quota | None:

@@ -3,21 +3,30 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fabrica.core.context import RunContext
 from fabrica.core.errors import ContentError, FabricaError, ModelError
-from fabrica.core.messages import Message, TextMessage
-from fabrica.core.ports import Model, ModelRequest
+from fabrica.core.messages import BRIEFING, Item, Message, TextMessage
+from fabrica.core.ports import Model, ModelRequest, ModelResponse
+from fabrica.core.tools import ToolDefinition
 from fabrica.engine import refusals
 from fabrica.engine.compaction import Cut
 from fabrica.engine.sizes import estimated_tokens
 from fabrica.engine.strategy import runtime_note
 from fabrica.engine.transcript import Transcript
 
+if TYPE_CHECKING:
+    from fabrica.core.errors import PartialResponse
+
 SUMMARY_INSTRUCTIONS = (
     "Summarise the agent's work so far, so that it can go on without these turns. Keep the goals, decisions, "
     "findings, names, numbers and paths; say what has been done and must not be repeated, and what remains. Be brief."
+)
+_SUMMARY_TOOL = ToolDefinition(
+    "hand_in_summary",
+    "Takes the summary that you were asked for.",
+    {"type": "object", "properties": {"summary": {"type": "string"}}, "required": ["summary"]},
 )
 _NEARLY_FULL = 0.85  # of the context window
 _MAX_COMPACTIONS = 4  # after failures; each halves the transcript
@@ -60,9 +69,9 @@ class Recovery:
     def _steps_exceed(self, limit: int | None) -> bool:
         """Whether the model's steps and their results are over `limit`. Messages do not count, since they would stay.
 
-        With an output schema the summary is neither cached nor whole, so it waits until there is no other way.
+        A summary that is neither cached nor whole waits until there is no other way.
         """
-        if limit is None or self._transcript.tokens <= limit or self._request.output_schema is not None:
+        if limit is None or self._transcript.tokens <= limit or not self._can_extend(self._transcript.items):
             return False
         return estimated_tokens([item for item in self._transcript.items if not isinstance(item, Message)]) > limit
 
@@ -100,25 +109,40 @@ class Recovery:
         return True
 
     async def _summary(self, cut: Cut) -> str:
-        """Ask by extending the conversation, so that the prompt cache serves it. A schema would bind the summary."""
         summary = ""
-        if self._request.output_schema is None:
-            settings = self._request.settings.copy()
-            settings.pop("max_output_tokens", None)
-            settings.pop("stop", None)
-            items = (*cut.old, runtime_note(SUMMARY_INSTRUCTIONS))
+        if self._can_extend(cut.old):
             try:
-                summary = await self._ask(replace(self._request, items=items, tool_choice="none", settings=settings))
+                summary = await self._cached_summary(cut.old)
             except ModelError as error:
                 if not _may_be_too_long(error):
                     raise
         return summary or await self._summary_of_record(cut.record())
 
+    def _can_extend(self, items: Sequence[Item]) -> bool:
+        """Whether the cache can serve a summary. A typed run needs a model that takes a new tool on the way."""
+        return self._request.output_schema is None or any(BRIEFING in item.memo for item in items)
+
+    async def _cached_summary(self, old: Sequence[Item]) -> str:
+        """Ask by extending the conversation. An output schema is part of what is cached, and binds text but no call."""
+        settings = self._request.settings.copy()
+        settings.pop("max_output_tokens", None)
+        settings.pop("stop", None)
+        request = replace(self._request, settings=settings)
+        if request.output_schema is None:
+            items = (*old, runtime_note(SUMMARY_INSTRUCTIONS))
+            return (await self._ask(replace(request, items=items, tool_choice="none"))).text
+        items = (*old, runtime_note(f"{SUMMARY_INSTRUCTIONS} Do nothing but call {_SUMMARY_TOOL.name} with it."))
+        tools = (*request.tools, _SUMMARY_TOOL)
+        response = await self._ask(replace(request, items=items, tools=tools, tool_choice="auto"))
+        calls = [call for call in response.tool_calls if call.tool_name == _SUMMARY_TOOL.name]
+        return "\n\n".join(str(call.arguments.get("summary") or "") for call in calls).strip()
+
     async def _summary_of_record(self, record: str, splits: int = 2) -> str:
         """Of the whole record if it fits, else of its halves. Past that it loses its middle, which bounds the cost."""
         request = ModelRequest(SUMMARY_INSTRUCTIONS, [TextMessage(record)], effort=self._request.effort)
+        request = replace(request, session=self._request.session, project=self._request.project)
         try:
-            return await self._ask(replace(request, session=self._request.session, project=self._request.project))
+            return (await self._ask(request)).text
         except ModelError as error:
             if error.code != _TOO_LONG or len(record) < _MIN_RECORD_CHARS:
                 raise
@@ -129,11 +153,21 @@ class Recovery:
         second = await self._summary_of_record(record[half:], splits - 1)
         return f"{first}\n\n{second}"
 
-    async def _ask(self, request: ModelRequest) -> str:
-        response = await self._model.complete(request)
-        self._context.spend(response.model, response.usage)
-        await self._transcript.add([], response.usage)
-        return response.text
+    async def _ask(self, request: ModelRequest) -> ModelResponse:
+        try:
+            response = await self._model.complete(request)
+        except ModelError as error:
+            await self.pay_for(error.partial)
+            error.partial = None  # it has been counted, and is no part of the run's answer
+            raise
+        await self.pay_for(response)
+        return response
+
+    async def pay_for(self, response: "PartialResponse | None") -> None:
+        """Count a response that the transcript does not keep: a summary, a draft, or one that was cut off."""
+        if response:
+            self._context.spend(response.model, response.usage)
+            await self._transcript.add([], response.usage)
 
     async def _leave_out(self, remedy: refusals.Remedy, error: FabricaError) -> None:
         await self._transcript.replace(remedy.items)

@@ -44,13 +44,18 @@ class Requester:
                         if isinstance(news, ModelResponse):
                             response = news
                             break
+                        if isinstance(news, Retry) and news.error.partial:
+                            await recovery.pay_for(news.error.partial)
+                            self._context.check_budget(0)
                         for event in relay.events_for(news):
                             yield event
                     else:
                         raise ModelError(f"The model {turn.model.name} ended its stream without a response.")
                 break
             except FabricaError as error:
-                await self._keep_incomplete(error)
+                if isinstance(error, ModelError) and error.partial:
+                    await recovery.pay_for(error.partial)
+                    await self._keep_unfinished(error.partial.text)
                 await recovery.recover(error)
                 yield relay.retry_event(attempt, 0.0, error)
             except Exception as error:  # from a model of the caller's own
@@ -83,13 +88,6 @@ class Requester:
             self._context.nearest_session(),
             project=self._context.project,
         )
-
-    async def _keep_incomplete(self, error: FabricaError) -> None:
-        """A response that was cut off has been paid for all the same."""
-        if isinstance(error, ModelError) and error.partial:
-            self._context.spend(error.partial.model, error.partial.usage)
-            await self._transcript.add([], error.partial.usage)
-            await self._keep_unfinished(error.partial.text)
 
     async def _keep_unfinished(self, text: str) -> None:
         """Save the text of an interrupted response. As commentary, a resumed run does not take it for the answer."""

@@ -33,11 +33,13 @@ async def stream_with_late_schema(stream: Stream, request: ModelRequest) -> Asyn
                 yield event
     if draft is None:
         return
-    yield Retry(1, 0.0, ModelError("The answer is not the JSON that was asked for.", code="invalid_output"))
+    error = ModelError("The answer is not the JSON that was asked for.", code="invalid_output")
+    error.partial = draft
+    yield Retry(1, 0.0, error)
     items = (*request.items, *draft.items, TextMessage(_RESTATE))
     async with aclosing(stream(replace(request, items=items, tool_choice="none"))) as events:
         async for event in events:
-            yield replace(event, usage=draft.usage + event.usage) if isinstance(event, ModelResponse) else event
+            yield event
 
 
 def _has_shape(text: str, schema: Mapping[str, Any]) -> bool:

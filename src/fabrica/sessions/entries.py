@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fabrica.core.codec import decode_item, encode_item
-from fabrica.core.messages import Item, ToolCallRequest
+from fabrica.core.messages import BRIEFING, Item, ToolCallRequest
 from fabrica.core.records import to_json
 
 # Any other kind is an item's type: see core/codec.py.
@@ -24,7 +24,8 @@ class Entry:
     def item(self) -> Item:
         if self.kind == STAND_IN:
             return decode_item(self.data["type"], self.data["item"])
-        return decode_item(self.kind, self.data)
+        item = decode_item(self.kind, self.data)
+        return item.with_memo(briefing=self.data[BRIEFING]) if BRIEFING in self.data else item
 
 
 Draft = tuple[str, Mapping[str, Any]]  # the kind and the data of an entry that has no number yet
@@ -34,6 +35,8 @@ def draft(item: Item) -> Draft:
     kind, data = encode_item(item)
     if isinstance(item, ToolCallRequest) and item.raw_arguments and not item.free_text:
         del data["arguments"]  # they can hold a whole file, and the raw text says the same
+    if BRIEFING in item.memo:
+        data[BRIEFING] = item.memo[BRIEFING]
     return kind, data
 
 

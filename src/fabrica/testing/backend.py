@@ -260,7 +260,7 @@ def _whole(step: Reply | Fault, request: Request) -> Fault:
         error = response.get("error") or {"code": "server_error", "message": "The answer was cut short."}
         return Fault.http(500 if failure(error).retryable else 400, {"error": error}, headers)
     render = streams.chat_document if "/completions" in request.path else streams.responses_document
-    tools = request.json.get("tools") or ()
+    tools = rules.declarations(request.json)
     return Fault.http(200, render(step, request.json.get("model", ""), len(request.body) // 4, tools), headers)
 
 
@@ -308,7 +308,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _stream(self, step: Reply | Fault, request: Request, headers: Mapping[str, str]) -> None:
         render = streams.chat_stream if "/completions" in request.path else streams.responses_stream
-        events = render(step, request.json.get("model", ""), len(request.body) // 4, request.json.get("tools") or ())
+        events = render(step, request.json.get("model", ""), len(request.body) // 4, rules.declarations(request.json))
         ending = step.then if isinstance(step, Fault) else "end"
         if ending == "end":
             events.append(b"")

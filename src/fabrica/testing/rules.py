@@ -29,7 +29,20 @@ def refusal(body: dict[str, Any], models: Collection[str]) -> Fault | None:
 
 def tools(body: dict[str, Any]) -> list[dict[str, Any]]:
     """The tools that `body` offers, with those inside namespaces."""
-    return [tool for entry in body.get("tools", ()) for tool in entry.get("tools", [entry])]
+    return [tool for entry in declarations(body) for tool in entry.get("tools", [entry])]
+
+
+def declarations(body: dict[str, Any]) -> list[dict[str, Any]]:
+    """Its tools and namespaces. A plain tool that an item adds gets a namespace of its own name."""
+    entries = list(body.get("tools") or ())
+    for item in body["input"] if isinstance(body.get("input"), list) else ():
+        if item.get("type") != "additional_tools" or not isinstance(item.get("tools"), list):
+            continue
+        for tool in item["tools"]:
+            entries.append(
+                tool if "tools" in tool else {"type": "namespace", "name": tool.get("name"), "tools": [tool]}
+            )
+    return entries
 
 
 def _envelope(body: dict[str, Any], models: Collection[str]) -> str | None:
@@ -52,8 +65,13 @@ def _envelope(body: dict[str, Any], models: Collection[str]) -> str | None:
 
 def _items(body: dict[str, Any]) -> str | Fault | None:
     waiting: dict[str, str] = {}  # the type of each call that has no result yet
+    entries = declarations(body)
+    namespaces = {tool.get("name"): entry["name"] for entry in entries for tool in entry.get("tools", ())}
+    namespaces |= {entry.get("name"): None for entry in entries if "tools" not in entry}
     for item in body["input"]:
         kind = item.get("type", "message")
+        if kind in _CALLS and item.get("namespace") != namespaces.get(item["name"], item.get("namespace")):
+            return f"Missing namespace for {kind} '{item['name']}'."
         if item.get("role") == "system":
             return "System messages are not allowed"
         if kind == "reasoning" and not item.get("encrypted_content", "").startswith(f"sealed:{body['model']}:"):

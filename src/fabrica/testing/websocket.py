@@ -12,7 +12,7 @@ from wsproto.extensions import PerMessageDeflate
 
 from fabrica.models.dialects.base import encode
 from fabrica.models.transports import frames
-from fabrica.testing import streams
+from fabrica.testing import rules, streams
 from fabrica.testing.replies import Fault, Reply
 
 Event = Mapping[str, Any]
@@ -85,7 +85,7 @@ class SocketSession:
         if isinstance(step, Fault) and step.is_http:
             self._send(self._error_frame(step))
             return True
-        events = streams.responses_events(step, body.get("model", ""), 0, body.get("tools") or ())
+        events = streams.responses_events(step, body.get("model", ""), 0, rules.declarations(body))
         self._send(*events)
         if isinstance(step, Reply):
             output = [event["item"] for event in events if event["type"] == "response.output_item.done"]

@@ -1,11 +1,14 @@
 """What particular servers add to Chat Completions, in the shapes that their docs and users' reports give."""
 
+import asyncio
 import json
 from dataclasses import dataclass
 
 import pytest
 
-from fabrica import Agent, Usage
+from fabrica import Agent, RunContext, TextMessage, Usage
+from fabrica.core.ports import ModelRequest
+from fabrica.core.tools import ToolDefinition
 from fabrica.models import ChatModel
 from fabrica.testing import Fault, Reply
 
@@ -136,6 +139,38 @@ async def test_a_schema_does_not_keep_the_model_from_its_tools(backend, answer, 
     result = await agent.run("What time is it?")
     assert (result.output, result.usage.requests, len(backend.requests)) == (Clock("noon"), requests, requests)
     assert '"time"' in backend.requests[0].json["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("second", "options", "status", "requests"),
+    [
+        (Fault.http(400, "No."), {}, "request_rejected", 2),
+        (Fault.silence(), {}, "cancelled", 2),
+        (Reply.json({"time": "noon"}), {"max_tokens": 100}, "max_tokens", 1),
+    ],
+)
+async def test_a_draft_is_paid_for_whatever_becomes_of_the_second_request(backend, second, options, status, requests):
+    backend.script(Reply("It is noon.", usage=Usage(700, 30)), second)
+    model = ChatModel("m", base_url=backend.openai_url)
+    agent = Agent(model=model, tools=[now], output_type=Clock, **options)
+    parent = RunContext()
+    with parent.as_parent():
+        running = asyncio.create_task(agent.run("What time is it?"))
+    while len(backend.requests) < requests:
+        await asyncio.sleep(0.01)
+    if status == "cancelled":
+        running.cancel()
+    await asyncio.wait([running])
+    assert running.cancelled() or running.result().status == status
+    assert (parent.usage.total_tokens, len(backend.requests)) == (730, requests)
+
+
+async def test_a_caller_that_does_not_stream_gets_the_usage_of_the_draft_too(backend):
+    backend.script(Reply("It is noon.", usage=Usage(700, 30)), Reply('{"time": "noon"}', usage=Usage(800, 5)))
+    schema = {"type": "object", "properties": {"time": {"type": "string"}}, "required": ["time"]}
+    request = ModelRequest("", [TextMessage("Time?")], [ToolDefinition("now")], output_schema=schema)
+    usage = (await ChatModel("m", base_url=backend.openai_url).complete(request)).usage
+    assert (usage.total_tokens, usage.requests) == (1535, 2)
 
 
 @pytest.mark.parametrize(

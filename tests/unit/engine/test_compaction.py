@@ -9,7 +9,7 @@ from fabrica.core.messages import Reasoning
 from fabrica.engine.compaction import Cut
 from fabrica.engine.recovery import SUMMARY_INSTRUCTIONS
 from fabrica.engine.sizes import estimated_tokens
-from fabrica.models import CodexModel
+from fabrica.models import CodexModel, ResponsesModel
 from fabrica.testing import Reply
 
 
@@ -71,10 +71,11 @@ def test_the_setting_makes_the_coding_agent_compact_sooner(backend, cli, monkeyp
     assert sum(map(is_for_a_summary, backend.requests)) == 1
 
 
-async def test_a_typed_run_asks_for_its_summary_without_the_schema(backend):
+async def test_a_typed_run_on_another_server_asks_for_its_summary_without_the_schema(backend):
     steps = iter([Reply.call("read")] * 20 + ['{"value": 3}'])
     backend.script(then=lambda request: "Did things." if is_for_a_summary(request) else next(steps))
-    assert (await Agent(model=CodexModel(context_window=5000), tools=[read], output_type=int).run("go")).output == 3
+    model = ResponsesModel("m", base_url=backend.openai_url, context_window=5000)
+    assert (await Agent(model=model, tools=[read], output_type=int).run("go")).output == 3
     [*summaries] = filter(is_for_a_summary, backend.requests)
     assert summaries and not any("format" in each.json.get("text", {}) for each in summaries)
 

@@ -96,6 +96,8 @@ class WatchedModel(ModelWrapper):
         elif isinstance(event, Retry):
             cause: dict[str, Any] = {"error_code": event.error.code, "message": str(event.error)}
             self._turn.report(RetryEvent(step=step, attempt=event.attempt, delay=event.delay, **cause))
+            if draft := event.error.partial:
+                self._turn.context.spend(draft.model, draft.usage)
         elif isinstance(event, ModelResponse):
             messages = [item for item in event.items if isinstance(item, AssistantMessage)]
             self._turn.cite(citation for message in messages for citation in message.citations)

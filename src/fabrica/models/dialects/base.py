@@ -73,6 +73,10 @@ class Dialect(ABC):
     def review(self, request: ModelRequest, response: ModelResponse) -> None:  # noqa: B027
         """Warn of, or raise for, whatever is wrong with a response that the server calls a success."""
 
+    def annotated(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
+        """`response`, with whatever later requests must know of this one in the memos of its items."""
+        return response
+
     def with_options(self, fields: dict[str, Any], request: ModelRequest, model: str) -> dict[str, Any]:
         """`fields`, then `extra_body`, then the request's settings."""
         for key, value in self._extra_body.items():

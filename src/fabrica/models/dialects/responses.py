@@ -1,7 +1,7 @@
 """Requests of the Responses API, as the subscription's routes and compatible servers take them. No I/O."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +21,7 @@ from fabrica.core.messages import (
 from fabrica.core.ports import ModelRequest, ModelResponse
 from fabrica.core.tools import FilePart, ToolDefinition, WebSearch
 from fabrica.models.dialects.base import Body, Dialect, encode, encoded_items
+from fabrica.models.dialects.briefing import Briefing, Change, briefings_in, changes, may_follow, start_of_request
 from fabrica.models.dialects.responses_reader import ResponsesReader
 from fabrica.models.failures import ParameterError
 
@@ -40,7 +41,8 @@ class ResponsesDialect(Dialect):
 
     Attributes:
         instructions_in_input: Open `input` with the instructions, as a developer message. From GPT-6.2 on, OpenAI
-            never caches the field `instructions`. Other servers may not know the role, so they get the field.
+            never caches the field `instructions`. Other servers may not know the role, so they get the field, and
+            are told of no change in a new message.
     """
 
     can_search = True
@@ -63,21 +65,24 @@ class ResponsesDialect(Dialect):
         self._cache_key = cache_key
         self._shares_reasoning = True  # until the server says that it does not
         self._takes_free_text = True  # likewise
+        self._takes_changes = True  # likewise
 
     def body(self, request: ModelRequest, model: str) -> Body:
+        briefings = self._briefings(request)
+        instructions = briefings[0].instructions
         fields: dict[str, Any] = {
             "model": model,
             "stream": True,
             "store": False,
-            **self._tool_fields(request),
+            **self._tool_fields(request, briefings),
             **self._reasoning_fields(request.effort),
         }
         opening = []
-        if request.instructions.strip():
+        if instructions.strip():
             if self.instructions_in_input:
-                opening.append(_developer_message(request.instructions))
+                opening.append(_developer_message(instructions))
             else:
-                fields["instructions"] = request.instructions
+                fields["instructions"] = instructions
         if request.output_schema is not None:
             schema = request.output_schema
             fields["text"] = {"format": {"type": "json_schema", "name": "output", "strict": True, "schema": schema}}
@@ -86,8 +91,7 @@ class ResponsesDialect(Dialect):
         fields = self.with_options(fields, request, model)
         if verbosity := fields.pop("verbosity", None):
             fields["text"] = {**fields.get("text", {}), "verbosity": verbosity}
-        encoder = self._encoder(request, model)
-        return Body(fields, "input", opening + encoded_items(request.items, encoder.key, encoder.encode))
+        return Body(fields, "input", opening + self._encoder(request, model, briefings).encode_all())
 
     def reader(self, model: str) -> ResponsesReader:
         return ResponsesReader(model, self._author(model))
@@ -100,9 +104,20 @@ class ResponsesDialect(Dialect):
                 "the settings before it have changed. The model may think parts of the task through again.",
             )
 
+    def annotated(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
+        if not (self.instructions_in_input and response.items):
+            return response
+        briefings = self._briefings(request)
+        noted = briefings_in(request.items)
+        if len(noted) == len(briefings) and noted[-1].says_the_same(briefings[-1]):
+            return response
+        first = response.items[0].with_memo(briefing=briefings[-1].note(opens=len(briefings) == 1))
+        return replace(response, items=(first, *response.items[1:]))
+
     def adapt(self, error: ModelError, request: ModelRequest, model: str) -> bool:
+        briefings = self._briefings(request)
         if error.code == "invalid_encrypted_content":
-            key = self._encoder(request, model).key
+            key = self._encoder(request, model, briefings).key
             for item in request.items:
                 if isinstance(item, Reasoning | OpaqueItem):
                     item.encodings[key] = b""
@@ -114,13 +129,32 @@ class ResponsesDialect(Dialect):
         if has_free_text and isinstance(error, ParameterError) and error.parameter == "custom":
             self._takes_free_text = False
             return True
-        return super().adapt(error, request, model)
+        if super().adapt(error, request, model):
+            return True
+        if error.code == "request_rejected" and any(change.tools for change in changes(briefings)):
+            self._takes_changes = False
+            return True
+        return False
+
+    def _briefings(self, request: ModelRequest) -> list[Briefing]:
+        """The instructions and tools that open the request, and each change since. The last are the request's own."""
+        items = request.items
+        tools = {tool.name: self._tool(tool) for tool in request.tools}
+        new = Briefing(start_of_request(items, len(items)), request.instructions, tools)
+        is_free_to_choose = request.tool_choice in ("auto", "none")  # a forced choice may not reach an added tool
+        past = briefings_in(items) if self.instructions_in_input and self._takes_changes and is_free_to_choose else []
+        if not past:
+            return [new]
+        if past[-1].says_the_same(new):
+            return past
+        return [*past, new] if may_follow(past, new, items) else [new]
 
     def _author(self, model: str) -> str:
         return f"{self._provider}/{model}"
 
-    def _encoder(self, request: ModelRequest, model: str) -> "_ItemEncoder":
-        return _ItemEncoder(request.items, self._author(model), self._namespace, self._takes_free_text)
+    def _encoder(self, request: ModelRequest, model: str, briefings: Sequence[Briefing]) -> "_ItemEncoder":
+        author = self._author(model)
+        return _ItemEncoder(request.items, changes(briefings), author, self._namespace, self._takes_free_text)
 
     def _reasoning_fields(self, effort: str | None) -> dict[str, Any]:
         fields: dict[str, Any] = {"reasoning": {"effort": effort}} if effort else {}
@@ -130,8 +164,8 @@ class ResponsesDialect(Dialect):
             fields["include"] = ["reasoning.encrypted_content"]
         return fields
 
-    def _tool_fields(self, request: ModelRequest) -> dict[str, Any]:
-        tools = [self._tool(tool) for tool in request.tools]
+    def _tool_fields(self, request: ModelRequest, briefings: Sequence[Briefing]) -> dict[str, Any]:
+        tools = list(briefings[0].tools.values())
         hosted = [_web_search(request.web_search)] if request.web_search else []
         choice: object = request.tool_choice
         if chosen := [tool for tool in tools if tool["name"] == choice and choice not in self.tool_modes]:
@@ -141,7 +175,9 @@ class ResponsesDialect(Dialect):
         if self._namespace and tools:
             description = "The tools of this agent."
             tools = [{"type": "namespace", "name": self._namespace, "description": description, "tools": tools}]
-        return {"tools": tools + hosted, "tool_choice": choice} if tools or hosted else {}
+        if tools or hosted:
+            return {"tools": tools + hosted, "tool_choice": choice}
+        return {"tool_choice": choice} if any(briefing.tools for briefing in briefings) else {}
 
     def _tool(self, tool: ToolDefinition) -> dict[str, Any]:
         named = {"name": tool.name, "description": tool.description}
@@ -172,6 +208,7 @@ def _web_search(search: WebSearch) -> dict[str, Any]:
 @dataclass
 class _ItemEncoder:
     items: Sequence[Item]
+    changes: Sequence[Change]
     author: str
     namespace: str | None
     takes_free_text: bool
@@ -179,19 +216,36 @@ class _ItemEncoder:
     def __post_init__(self) -> None:
         self._backwards = reversed(self.items)
         self._calls: dict[str, bool] = {}  # whether each is free text, as far as `_backwards` has been read
+        self._added = [tool["name"] for change in self.changes for tool in change.tools]
 
     @property
     def key(self) -> str:
         """Items keep their bytes under this name."""
-        return self.author if self.takes_free_text else f"{self.author}/functions"
+        return " ".join([self.author if self.takes_free_text else f"{self.author}/functions", *self._added])
 
-    def encode(self, item: Item) -> bytes:
+    def encode_all(self) -> list[bytes]:
+        """The items, with each change where it was made."""
+        pieces = []
+        start = 0
+        for change in self.changes:
+            pieces += encoded_items(self.items[start : change.at], self.key, self._encode)
+            if change.tools:
+                pieces.append(encode({"type": "additional_tools", "role": "developer", "tools": change.tools}))
+            if change.text:
+                pieces.append(_developer_message(change.text))
+            start = change.at
+        return pieces + encoded_items(self.items[start:], self.key, self._encode)
+
+    def _encode(self, item: Item) -> bytes:
         wire = self._wire(item)
         if not wire:
             return b""
         received = item.memo.get("received", {}).get(self.author, {})
         if isinstance(item, AssistantMessage) and "content" in received:
             received = {**received, "content": [{"text": item.text, **part} for part in received["content"]]}
+        if isinstance(item, ToolCallRequest):
+            received = {**received, "namespace": self._namespace_of(item, received)}
+            received = {key: value for key, value in received.items() if value is not None}
         return encode({**wire, **received})
 
     def _wire(self, item: Item) -> Mapping[str, Any] | None:
@@ -220,11 +274,16 @@ class _ItemEncoder:
 
     def _call(self, call: ToolCallRequest) -> dict[str, Any]:
         named = {"call_id": call.call_id, "name": call.tool_name}
-        if self.namespace:
-            named["namespace"] = self.namespace
         if call.free_text and self.takes_free_text:
             return {"type": "custom_tool_call", **named, "input": call.arguments["input"], **_id(call.id, "ctc")}
         return {"type": "function_call", **named, "arguments": call.arguments_json, **_id(call.id, "fc")}
+
+    def _namespace_of(self, call: ToolCallRequest, received: Mapping[str, Any]) -> str | None:
+        """The server puts a tool that was added later in a namespace of the tool's own name, and no other tool."""
+        namespace: str | None = received.get("namespace")
+        if call.tool_name in self._added:
+            return namespace if received else call.tool_name
+        return self.namespace if namespace in (None, call.tool_name) else namespace
 
     def _result(self, result: ToolCallResult) -> dict[str, Any]:
         is_custom = self.takes_free_text and self._is_free_text(result.call_id)

@@ -162,8 +162,9 @@ class WebSocket(Transport):
         calls = response.tool_calls
         if not (connection.socket.is_open and (calls or not response.end_turn or _is_conversation(request))):
             return False
-        output = self.dialect.body(replace(request, instructions="", items=response.items), attempt.model)
-        connection.chain = Chain(attempt.reader.response_id, replace(sent, items=sent.items + output.items))
+        items = (*request.items, *self.dialect.annotated(request, response).items)
+        answered = self.dialect.body(replace(request, items=items), attempt.model)
+        connection.chain = Chain(attempt.reader.response_id, replace(sent, items=answered.items))
         connection.open_call = calls[-1].call_id if calls else None
         connection.become_idle(_TOOL_SECONDS if calls else _TURN_SECONDS)
         return True
