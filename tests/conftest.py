@@ -1,6 +1,8 @@
+import gc
 import os
 import signal
 import socket
+import time
 
 import pytest
 
@@ -42,6 +44,7 @@ def backend(home, monkeypatch):
     """A running loopback Codex backend, with a login for it in HOME. Script it with `backend.script(...)`."""
     from fabrica.testing import LoopbackBackend
 
+    monkeypatch.setattr("fabrica.models.compression._accepted", {})  # an earlier backend may have had the same port
     with LoopbackBackend() as backend:
         for name, value in backend.login(home / ".codex").items():
             monkeypatch.setenv(name, value)
@@ -55,6 +58,16 @@ def quick_retries(monkeypatch):
 
 
 @pytest.fixture
+def today():
+    """The date in a time zone where it is noon, so that it holds to the end of the test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", f"NOON{time.gmtime().tm_hour - 12:+}")
+        time.tzset()
+        yield time.strftime("%Y-%m-%d")
+    time.tzset()
+
+
+@pytest.fixture
 def cli():
     """Run `fabrica ...` in this process: `cli("run", "hi", input="...")` gives exit_code, stdout and stderr."""
     from click.testing import CliRunner
@@ -64,6 +77,11 @@ def cli():
     return lambda *arguments, input=None: CliRunner().invoke(
         cli, [str(each) for each in arguments], input=input, catch_exceptions=False
     )
+
+
+def pytest_collection_finish():
+    """A full collection of garbage stops every thread. Without all that is imported by now, it is short."""
+    gc.freeze()
 
 
 def no_skips_in_ci(report):

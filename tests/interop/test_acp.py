@@ -240,7 +240,7 @@ def test_acpx_denies_edits_cancels_and_loads(backend):
 
     def is_served():
         mine = (each.info for each in psutil.process_iter(["cmdline", "cwd"]) if each.info["cwd"] == os.getcwd())
-        return any(each["cmdline"][-1:] in (["acp"], ["__queue-owner"]) for each in mine)
+        return any((each["cmdline"] or [])[-1:] in (["acp"], ["__queue-owner"]) for each in mine)
 
     def output(*words):
         return acpx(*words).communicate(timeout=90)[0]

@@ -1,10 +1,8 @@
 """Each fault of a WebSocket, at each frame of a run."""
 
-import random
-
 import pytest
 
-from tests.support.relay import FAULTS, run_with_faults, two_steps
+from tests.support.relay import FAULTS, check_several_faults, run_with_faults, two_steps
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -20,9 +18,4 @@ async def test_a_fault_at_any_frame_changes_nothing(backend, fault):
 
 
 async def test_several_faults_in_one_run_change_nothing(backend):
-    backend.script(then=two_steps)
-    clean, _, _ = await run_with_faults(backend, {}, "http")
-    rng = random.Random(30)
-    for _ in range(300):
-        faults = {at: rng.choice(FAULTS) for at in rng.sample(range(45), 4)}
-        assert (await run_with_faults(backend, faults))[:2] == (clean, [0, 1]), faults
+    await check_several_faults(backend, runs=300)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,16 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return value
+
+
+def processes(matches):
+    """The ids of the other processes whose folder in /proc `matches`. `glob` raises if one ends as it looks."""
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if int(name) != os.getpid() and matches(Path("/proc", name)):
+                found.append(int(name))
+    return found
 
 
 def code_blocks(page, language="python"):

@@ -130,3 +130,13 @@ async def run_with_faults(backend, faults, transport="auto"):
     kept = [item for item in running.result().history if getattr(item, "phase", None) != "commentary"]  # of a cancel
     history = [(type(item), *(getattr(item, name, None) for name in fields)) for item in kept]
     return history, ran, len(relay.frames)
+
+
+async def check_several_faults(backend, runs):
+    """With four seeded faults in each run, the history is that of a clean one, and no tool runs twice."""
+    backend.script(then=two_steps)
+    clean, _, _ = await run_with_faults(backend, {}, "http")
+    rng = random.Random(30)
+    for _ in range(runs):
+        faults = {at: rng.choice(FAULTS) for at in rng.sample(range(45), 4)}
+        assert (await run_with_faults(backend, faults))[:2] == (clean, [0, 1]), faults

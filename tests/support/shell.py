@@ -1,7 +1,7 @@
 """Running commands as a model does, in one conversation."""
 
+import asyncio
 import uuid
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,8 +9,9 @@ from fabrica import Agent
 from fabrica.core.messages import ToolCallResult
 from fabrica.core.threads import iterate_sync
 from fabrica.testing import Reply, ScriptedModel
-from fabrica.tools.shell.running import Commands
+from fabrica.tools.shell.running import Command, Commands
 from fabrica.tools.workspace import coding_tools
+from tests.support import processes, wait_until
 
 
 class Shell:
@@ -46,8 +47,15 @@ def sleeper():
 
 
 def is_running(marker):
-    for command_line in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            if marker.encode() in command_line.read_bytes():
-                return True
-    return False
+    return bool(processes(lambda process: marker.encode() in (process / "cmdline").read_bytes()))
+
+
+def start_timeouts_at(file, monkeypatch):
+    """A command's time runs only once it has made `file`, however slowly it starts."""
+    wait = Command.wait
+
+    async def wait_for_the_file_first(*arguments):
+        await asyncio.to_thread(wait_until, Path(file).exists)
+        await wait(*arguments)
+
+    monkeypatch.setattr(Command, "wait", wait_for_the_file_first)

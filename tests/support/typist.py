@@ -35,7 +35,7 @@ def check_typing(backend, seed, messages):
             if chance.random() < 0.2:
                 _stop(terminal)
         is_typing = False
-        wait_until(lambda: _wind_down(terminal))
+        wait_until(lambda: _wind_down(terminal) and all(text in _received(backend) for text in texts))
         terminal.say("The end", until="The end")
         wait_until(lambda: "The end" in _received(backend))
     received = _received(backend)
@@ -58,13 +58,9 @@ def _write(terminal, chance, number):
 
 
 def _stop(terminal):
-    """A key that comes right behind Esc would be read as Alt with that key."""
-    time.sleep(0.1)
-    terminal.press("Escape")
-    time.sleep(0.3)
-    wait_until(
-        lambda: "Esc stops" not in "".join(last_lines(terminal.text())) or terminal.press("Escape") or time.sleep(0.3)
-    )
+    """A letter that is read right behind Esc would be Alt with that letter. Ctrl-E, which parts them, does nothing."""
+    terminal.press("Escape", "C-e")
+    wait_until(lambda: "Esc stops" not in "".join(last_lines(terminal.text())) or terminal.press("Escape", "C-e"))
 
 
 def _wind_down(terminal):
@@ -77,6 +73,8 @@ def _wind_down(terminal):
 
 
 def _received(backend):
+    if not backend.requests:
+        return ""
     request = backend.requests[-1]
     messages = [item["content"][0]["text"] for item in request.items if item.get("role") == "user"]
     return "\0".join([*messages, *request.tool_outputs])

@@ -17,7 +17,7 @@ from fabrica.coding.undo.history import UndoHistory
 from fabrica.core.errors import FabricaError
 from fabrica.sessions import Session
 from fabrica.testing import Reply, ScriptedModel
-from tests.support import ROOT, trees
+from tests.support import ROOT, processes, trees, wait_until
 
 SESSION = "soak"
 _SHARED_FILES = ["a.py", "src/b.py", "src/c.py", "ignored/data", "ignored.log"]
@@ -51,8 +51,12 @@ class Worker:
         if self._process:
             with self._process as process:
                 process.kill()
-            time.sleep(0.3)  # its sandbox dies a moment after it
+            wait_until(lambda: not processes(_works_here))  # its sandbox dies a moment after it
         self._process = None
+
+
+def _works_here(process):
+    return (process / "cwd").samefile(".")
 
 
 def serve():

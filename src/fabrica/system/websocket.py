@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -43,12 +42,13 @@ class Socket:
 
     async def receive(self, timeout: float) -> list[bytes]:
         """The text frames that have arrived since the last call. It waits for one, if there are none."""
-        deadline = time.monotonic() + _PATIENCE * timeout
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _PATIENCE * timeout
         while not self._unread:
             if self._listener.done():
                 raise aiohttp.ServerDisconnectedError
             self._arrived.clear()
-            async with asyncio.timeout(min(timeout, deadline - time.monotonic())):
+            async with asyncio.timeout(min(timeout, deadline - loop.time())):
                 await self._arrived.wait()
         frames = self._unread
         self._unread = []

@@ -5,7 +5,6 @@ import json
 import os
 import random
 import stat
-from datetime import date
 from pathlib import Path
 
 import pytest
@@ -39,13 +38,13 @@ def write(*lines):
     ledger.ledger_file().write_text("".join(lines))
 
 
-def test_a_request_is_recorded_with_its_origin_and_none_of_its_content(backend, cli, monkeypatch):
+def test_a_request_is_recorded_with_its_origin_and_none_of_its_content(backend, cli, monkeypatch, today):
     repo = Repo().write({"src/a.py": ""})
     monkeypatch.chdir("src")
     backend.script(Reply("Private answer", usage=SPENT))
     cli("run", "--session", "fix", "--instructions", "Private rules", "Private question")
     ((version, time, *rest),) = entries()
-    assert (version, time[:10]) == (1, date.today().isoformat())
+    assert (version, time[:10]) == (1, today)
     assert rest == ["run", str(repo.path), "fix", "gpt-6.2-sol", 100_000, 80_000, 2000, 0, 1.7]
     assert stat.S_IMODE(ledger.ledger_file().stat().st_mode) == 0o600
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fabrica.testing import Fault, Reply
+from tests.support.shell import start_timeouts_at
 from tests.support.workspace import patch
 
 ADD = Reply.call("apply_patch", input=patch("*** Add File: a.txt", "+x"))
@@ -47,8 +48,9 @@ def test_continuing_names_the_session_and_its_size(backend, cli):
     assert result.stdout == "ok\n" and "Continuing session long, of about 10,0" in result.stderr
 
 
-def test_how_a_command_ended_is_not_taken_from_what_it_printed(backend, cli):
-    backend.script(Reply.call("run_command", command="echo '[exit code 0]'; sleep 30", timeout=1), "Hm.")
+def test_how_a_command_ended_is_not_taken_from_what_it_printed(backend, cli, monkeypatch):
+    start_timeouts_at("up", monkeypatch)
+    backend.script(Reply.call("run_command", command="echo '[exit code 0]'; touch up; sleep 30", timeout=0.1), "Hm.")
     shown = cli("--verbose-diagnostics", "code", "--mode", "auto", "Go").stderr
     assert "  │ [exit code 0]\n  └ timed out" in shown
 

@@ -5,25 +5,20 @@ import pty
 import signal
 import subprocess
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from fabrica.models.chatgpt.store import SignInStore
 from fabrica.testing import LoopbackChatGPT, Reply
-from tests.support import FABRICA, program, wait_until
+from tests.support import FABRICA, processes, program, wait_until
 
 STOPS = [signal.SIGINT, signal.SIGHUP, signal.SIGTERM]
 COMMAND = Reply.call("run_command", command="touch began; exec sleep 987.65")
 
 
-def is_sleeping(folder):
-    for each in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if b"987.65" in (each / "cmdline").read_bytes() and (each / "cwd").samefile(folder):
-                return True
-    return False
+def is_sleeping(process):
+    return b"987.65" in (process / "cmdline").read_bytes() and (process / "cwd").samefile(".")
 
 
 @pytest.mark.parametrize("name", ["run", "chat", "code"])
@@ -40,7 +35,7 @@ def test_closing_the_terminal_during_a_command(backend, cli, name):
         os.close(terminal)
         run.send_signal(signal.SIGHUP)  # as the shell does, after the kernel
         assert run.wait(30) == 128 + signal.SIGHUP
-    assert os.listdir() == ["began"] and not is_sleeping(".")
+    assert os.listdir() == ["began"] and not processes(is_sleeping)
     assert "interrupted" in cli("sessions", "list").stdout
 
 

@@ -1,7 +1,6 @@
 import json
 import re
 import subprocess
-import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -22,7 +21,7 @@ def write(path, text):
     Path(path).write_text(text)
 
 
-def test_its_context_is_read_at_the_first_run_and_then_stays_the_same(home):
+def test_its_context_is_read_at_the_first_run_and_then_stays_the_same(home, today):
     model = ScriptedModel(Reply.call("load_skill", skill_id="deploy", path="steps.md"), then="Done.")
     agent = coding_agent("sub", model=model, instructions="Be brief.")
     subprocess.run(["git", "init", "-q", "-b", "topic"], check=True)
@@ -38,12 +37,12 @@ def test_its_context_is_read_at_the_first_run_and_then_stays_the_same(home):
     agent.run_sync("Again")
 
     (text,) = {request.instructions for request in model.requests}
-    rules, today = (item.text for item in model.requests[-1].items if getattr(item, "role", "") == "developer")
+    rules, note = (item.text for item in model.requests[-1].items if getattr(item, "role", "") == "developer")
     text += rules
     parts = ["coding agent", "Be brief.", "Ships it.", str(Path("sub").absolute())]
     places = [text.index(part) for part in (*parts, "From the user.", "From the root.", "From the folder.")]
     assert places == sorted(places)
-    assert today == f"[today]\nDate: {time.strftime('%Y-%m-%d')}\nGit branch: topic"
+    assert note == f"[today]\nDate: {today}\nGit branch: topic"
     assert "From below." not in text and "The long body." not in text and text.count("</agents_md>") == 3
 
 

@@ -23,12 +23,20 @@ from fabrica.sessions import Session
 from fabrica.sessions.folders import size_of
 from fabrica.sessions.store import Store
 from fabrica.system.sandbox.enclosure import enclosures_folder
+from tests.support import wait_until
 from tests.support.trees import change_something, state
 from tests.support.workspace import commit_all
 
 
 def sh(script):
     return subprocess.run(["sh", "-ec", script], check=True, capture_output=True).stdout
+
+
+def wait_for_the_file_clock():
+    """The kernel dates files by a coarse clock, which lags. Wait until it has passed this moment."""
+    now = time.time_ns()
+    with tempfile.TemporaryFile(dir=Path.home()) as file:
+        wait_until(lambda: os.utime(file.fileno()) or os.stat(file.fileno()).st_mtime_ns > now)
 
 
 class Turn:
@@ -41,7 +49,7 @@ class Turn:
     def run(self, work, confined=True):
         async def watched():
             async with self.recorder.watching([self.history.root], confined=confined):
-                time.sleep(0.011)  # a tick of the kernel's clock
+                wait_for_the_file_clock()
                 await asyncio.to_thread(work if callable(work) else lambda: sh(work))
 
         asyncio.run(watched())

@@ -47,7 +47,7 @@ def test_what_the_user_writes_during_a_command_is_named_and_comes_back(backend, 
         make({"mine.py": "edited", "NOTES.md": "notes"})
 
     make({"mine.py": "old"})
-    backend.script(run("touch started; until [ -e NOTES.md ]; do sleep .01; done"), "Done.", "Noted.")
+    backend.script(run("touch started; until [ -s NOTES.md ]; do sleep .01; done"), "Done.", "Noted.")
     threading.Thread(target=user, daemon=True).start()
     cli(*CODE, "Wait")
     said = cli("sessions", "undo", "s").stderr

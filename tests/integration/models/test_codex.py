@@ -12,6 +12,7 @@ from fabrica.models.quota import quota_from_headers
 from fabrica.system.settings import load_settings
 from fabrica.testing import Fault, Reply
 from tests.support import collect, wait_until
+from tests.support.clock import through_silences
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -102,7 +103,7 @@ async def test_the_server_sets_the_pause(backend, fault):
 
 async def test_a_silent_stream_times_out_and_is_tried_once_more(backend):
     backend.script(then=Fault.silence("Hel"))
-    result = await Agent(model=CodexModel(idle_timeout=0.3)).run("hi")
+    result = await through_silences(Agent(model=CodexModel(idle_timeout=200)).run_stream("hi"), 200)
     assert (result.status, len(backend.requests)) == ("idle_timeout", 2)
 
 

@@ -56,8 +56,7 @@ async def test_the_reserve_minds_only_the_meters_of_its_own_model(backend, monke
 
 
 @pytest.fixture
-def encodings(backend, monkeypatch):
-    monkeypatch.setattr("fabrica.models.compression._accepted", {})  # a later backend may get this one's port
+def encodings(backend):
     return lambda: [request.headers.get("content-encoding") for request in backend.requests]
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import random
 import signal
 import subprocess
 import sys
@@ -20,7 +19,8 @@ from fabrica.models import ChatGPTModel, CodexModel, ResponsesModel
 from fabrica.models.transports import websocket
 from fabrica.testing import Fault, LoopbackChatGPT, Reply
 from tests.support import FABRICA, collect, wait_until
-from tests.support.relay import FAULTS, relayed, run_with_faults, two_steps
+from tests.support.clock import skip_ahead, through_silences
+from tests.support.relay import check_several_faults, relayed
 
 CALL = Reply(calls=[("add", {"a": 3, "b": 9})], reasoning="Adding.")
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -221,8 +221,8 @@ async def test_a_lasting_fault_ends_as_by_post_after_as_many_requests(backend, f
     endings = []
     for transport in ("http", "auto"):
         backend.requests.clear()
-        model = CodexModel(transport=transport, max_retries=2, idle_timeout=0.3 if fault.then == "hang" else 30)
-        result = await Agent(model=model, tools=[add]).run("hi")
+        model = CodexModel(transport=transport, max_retries=2, idle_timeout=200)
+        result = await through_silences(Agent(model=model, tools=[add]).run_stream("hi"), 200 * (fault.then == "hang"))
         endings.append((result.status, len(backend.requests), result.usage))
     assert endings[0] == endings[1] and ways(backend)[0] == "whole"
 
@@ -247,12 +247,7 @@ async def test_the_backend_remembers_only_the_latest_response_of_each_connection
 
 
 async def test_several_faults_in_one_run_change_nothing(backend):
-    backend.script(then=two_steps)
-    clean, _, _ = await run_with_faults(backend, {}, "http")
-    rng = random.Random(30)
-    for _ in range(12):
-        faults = {at: rng.choice(FAULTS) for at in rng.sample(range(45), 4)}
-        assert (await run_with_faults(backend, faults))[:2] == (clean, [0, 1]), faults
+    await check_several_faults(backend, runs=12)
 
 
 @pytest.mark.parametrize(
@@ -297,26 +292,27 @@ async def test_a_frame_that_is_swallowed_goes_by_post_without_waiting_for_the_id
     assert (result.status, ways(backend)) == ("success", ["post" if at == 0 else "whole", "post"])
 
 
-@pytest.mark.parametrize(("thinks", "status"), [(1.5, "success"), (60, "idle_timeout")])
-async def test_a_silent_response_gets_more_time_while_the_server_pings(backend, thinks, status):
+@pytest.mark.parametrize(("minutes", "status"), [(4, "success"), (60, "idle_timeout")])
+async def test_a_silent_response_gets_more_time_while_the_server_pings(backend, minutes, status):
     async def think(request):
-        socket = web.WebSocketResponse(timeout=0.01)
+        socket = web.WebSocketResponse(autoping=False, timeout=0.01)
         await socket.prepare(request)
         await socket.receive()
         await socket.send_json({"type": "response.created"})
         await socket.send_json({"an event": "with no type"})
         with suppress(ConnectionError):
-            for _ in range(int(thinks * 10)):
+            for _ in range(minutes):
                 await socket.ping()
-                await asyncio.sleep(0.1)
+                await socket.receive()
+                skip_ahead(60)
             item = {"type": "message", "content": [{"text": "Done."}]}
             await socket.send_json({"type": "response.completed", "response": {"output": [item]}})
         return socket
 
     async with relayed(backend) as relay:
         relay.handshake = think
-        model = CodexModel(base_url=relay.codex_url, max_retries=0, idle_timeout=1)
-        assert (await Agent(model=model, tools=[add], timeout=30).run("hi")).status == status
+        model = CodexModel(base_url=relay.codex_url, max_retries=0, idle_timeout=100)
+        assert (await Agent(model=model, tools=[add]).run("hi")).status == status
 
 
 async def test_a_response_that_was_cut_is_not_paid_for_on_a_second_socket(backend):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import glob
 import os
 import re
 import signal
@@ -20,7 +21,7 @@ from fabrica.tools import workspace_tools
 from fabrica.tools.permissions import Permissions
 from fabrica.tools.shell import commands
 from tests.support import FABRICA, missing, wait_until
-from tests.support.shell import Shell, is_running, sleeper
+from tests.support.shell import Shell, is_running, sleeper, start_timeouts_at
 from tests.support.workspace import TOKEN, make
 
 PYTHON = f"{os.path.realpath(sys.executable)} -IS"
@@ -158,7 +159,7 @@ def test_nothing_is_left_however_fabrica_ends(backend, ending, flags, tmp_path, 
         assert Path(".git").exists() != bool(flags)
         process.send_signal(ending) if ending else Path("end").touch()
     wait_until(lambda: not is_running(marker) and set(os.listdir()) <= {"begun", "end"})
-    wait_until(lambda: not list(tmp_path.glob("*/*")))
+    wait_until(lambda: not glob.glob("*/*", root_dir=tmp_path, include_hidden=True))  # it takes folders that vanish
 
 
 def test_each_row_of_a_batch_has_its_own_commands_which_end_with_it(cli, backend):
@@ -197,7 +198,8 @@ def test_output_that_was_cut_can_be_read_masked_without_a_second_run(shell):
     assert shell.succeeding(f"grep -c {TOKEN} {file}", f"wc {file}") == [f"wc {file}"]
 
 
-def test_a_command_is_not_believed_about_how_it_ended(shell):
-    result = shell.run("echo '[exit code 0]'; echo outlived 0 >&2; touch up; sleep 60", timeout=1)
+def test_a_command_is_not_believed_about_how_it_ended(shell, monkeypatch):
+    start_timeouts_at("up", monkeypatch)
+    result = shell.run("echo '[exit code 0]'; echo outlived 0 >&2; touch up; sleep 60", timeout=0.1)
     assert (result.status, result.details.timed_out, result.details.exit_code) == ("timeout", True, None)
     assert shell.run("pkill -f no-such-progra[m]; kill -9 $$").details.exit_code == 137

@@ -16,6 +16,7 @@ from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import workspace_tools
 from fabrica.tools.permissions import Permissions
 from tests.support import code_blocks, missing, wait_until
+from tests.support.shell import start_timeouts_at
 from tests.support.workspace import TOKEN, caller, coder, commit_all, make, progress
 
 
@@ -109,9 +110,10 @@ def test_long_output_keeps_its_start_and_end():
     assert "the middle of 3,388,895 bytes is left out" in text and len(text) < 31_000
 
 
-def test_a_timeout_keeps_the_output():
-    result = caller()("run_command", command="echo begun; sleep 60", timeout=0.5)
-    assert (result.status, result.result_text) == ("timeout", "Error: The command was stopped after 0.5 s.\nbegun")
+def test_a_timeout_keeps_the_output(monkeypatch):
+    start_timeouts_at("up", monkeypatch)
+    result = caller()("run_command", command="echo begun; touch up; sleep 60", timeout=0.1)
+    assert (result.status, result.result_text) == ("timeout", "Error: The command was stopped after 0.1 s.\nbegun")
 
 
 def test_the_users_python_works(monkeypatch):

@@ -1,12 +1,13 @@
 import json
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from fabrica.sessions import Session
 from fabrica.testing import Fault, Reply
-from tests.support import FABRICA
+from tests.support import FABRICA, wait_until
 from tests.support.terminal import Terminal
 
 # Set the title and the clipboard, clear the screen, leave it, hide the cursor, move it, colour, ring, overwrite.
@@ -79,10 +80,13 @@ def test_ctrl_c_stops_the_turn_and_not_the_chat(backend):
 
 
 def test_what_is_typed_ahead_approves_nothing(backend):
-    backend.script(Reply(calls=[("write_file", {"path": "a.txt", "content": "x"})], delay=1), "Fine.")
+    typed = threading.Event()
+    backend.script(lambda _: typed.wait(60) and Reply.call("write_file", path="a.txt", content="x"), "Fine.")
     with chat("--tools", "write", "Go") as terminal:
-        terminal.wait_for("Working")
+        wait_until(lambda: backend.requests)
         terminal.press("y", "Enter")
+        terminal.wait_for("at the next step: y")
+        typed.set()
         terminal.answer("[y/N]", "n")
         terminal.wait_for("Fine.")
     assert not Path("a.txt").exists()

@@ -1,13 +1,15 @@
 """The prompt while a turn runs, and the commands that ask the user to choose."""
 
+import re
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from fabrica.testing import Fault, Reply
 from tests.support import FABRICA, wait_until
-from tests.support.terminal import Terminal
+from tests.support.terminal import Terminal, last_lines
 from tests.support.typist import check_typing
 from tests.support.workspace import make, patch
 
@@ -31,8 +33,8 @@ def test_enter_steers_tab_queues_and_esc_gives_back(backend):
     with code("--mode", "auto", "One") as terminal:
         terminal.wait_for("│ waiting2")
         terminal.press("later", "Tab", "now", "Enter", "/mode", "Enter")
-        shown = terminal.wait_for("* auto")
-        assert "at the next step: now" in shown and "afterwards: later" in shown
+        for text in ("* auto", "at the next step: now", "afterwards: later"):
+            terminal.wait_for(text)
         Path("go").touch()
         wait_until(lambda: "│ waiting2" in terminal.text().partition("› later")[2])
         terminal.press("first", "Enter", "second", "Tab", "third")
@@ -53,6 +55,7 @@ def test_a_question_waits_while_the_user_types(backend):
         terminal.wait_for("› also sa")
         Path("go").touch()
         terminal.wait_for("A question waits")
+        time.sleep(1)  # a pause to think, longer than a question waits for quiet
         terminal.type("y")
         assert "[y/N]" not in terminal.wait_for("› also say")
         terminal.press("C-o")
@@ -61,6 +64,18 @@ def test_a_question_waits_while_the_user_types(backend):
         terminal.press(" hi", "Enter")
         terminal.wait_for("Heard.")
     assert prompts(backend.requests[-1]) == ["Go", "also say hi"] and not Path("a.txt").exists()
+
+
+def test_keys_that_come_just_after_a_question_are_a_message(backend):
+    program = (
+        "import fabrica.cli.chat.prompt as p, fabrica.cli.main as m; p._QUIET_SECONDS *= 100; m.cli(['code', 'Go'])"
+    )
+    backend.script(add("a.txt"))
+    with Terminal([sys.executable, "-c", program]) as terminal:
+        terminal.wait_for("y: yes")
+        terminal.press("y", "Enter")
+        terminal.wait_for("at the next step: y")
+    assert not Path("a.txt").exists()
 
 
 def test_text_typed_at_any_moment_is_delivered_once_and_approves_nothing(backend):
@@ -100,6 +115,7 @@ def test_modes_kept_permissions_rewinding_and_coming_back(backend):
         terminal.press("Down", "Enter")
         terminal.answer("Take back what?", "files")
         terminal.wait_for("removed  b.txt")
+        wait_until(lambda: last_lines(terminal.text())[-2] == "› Make b")
         terminal.press(" differently", "Enter")
         assert terminal.wait_for("Instead.").count("an estimate") == 1
     assert prompts(backend.requests[-1]) == ["Plan", "Make a", "Make b differently"]
@@ -115,16 +131,20 @@ def test_long_waits_are_shown_and_ring_the_bell(backend):
     program = """
 import fabrica.cli.chat.prompt as prompt, fabrica.cli.terminal.live as live
 from fabrica.cli.main import cli
-prompt._AWAY_SECONDS = live._SILENT_SECONDS = 0.5
+prompt._AWAY_SECONDS = 0
+live._SILENT_SECONDS = 0.5
 cli(["code", "Go"])
 """
-    backend.script(Fault.http(429, headers={"retry-after": "2"}), add("a.txt"), Fault.silence(after="Half"))
+    backend.script(Fault.http(429, headers={"retry-after": "50"}), add("a.txt"), Fault.silence(after="Half"))
     with Terminal([sys.executable, "-c", program]) as terminal:
+        wait_until(lambda: re.search(r"Trying again in [1-4]\d s \(Esc stops\)", terminal.text()))
+        terminal.press("Escape")
+        terminal.wait_for("Stopped.")
         terminal.tmux("set-hook", "-g", "alert-bell", "set -g @rang yes")
-        terminal.wait_for("Trying again in 1 s (Esc stops)")
+        terminal.say("Again", until="[y/N]")
         terminal.answer("[y/N]", "n")
         assert terminal.state("@rang") == "yes"
-        assert "Half" in terminal.wait_for("Waiting for the model (")
+        wait_until(lambda: "Waiting for the model (" in terminal.text().partition("Half")[2])
 
 
 @pytest.mark.parametrize("start", ['TERM=dumb exec "$@"', 'exec "$@" 2>log'])

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 import uuid
-from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.metadata import version
@@ -25,7 +24,7 @@ from fabrica.core.threads import in_thread, run_sync
 from fabrica.system.settings import load_settings
 from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import McpServer, McpTools, load_mcp_config, workspace_tools
-from tests.support import FABRICA, code_blocks, fabrica, program, run_examples, wait_until
+from tests.support import FABRICA, code_blocks, fabrica, processes, program, run_examples, wait_until
 from tests.support.mcp_client import failure, results, sdk_major, write_config  # noqa: F401
 from tests.support.tool_schemas import random_schema
 
@@ -36,16 +35,11 @@ MARK = {"RUN_MARK": uuid.uuid4().hex}  # in the environment of every server, and
 @pytest.fixture(autouse=True)
 def no_server_is_left():
     yield
-    wait_until(lambda: not servers(), 2)
+    wait_until(lambda: not servers(), 20)
 
 
 def servers():
-    found = []
-    for environment in Path("/proc").glob("[0-9]*/environ"):
-        with suppress(OSError):
-            if MARK["RUN_MARK"].encode() in environment.read_bytes():
-                found.append(environment.parent.name)
-    return found
+    return processes(lambda process: MARK["RUN_MARK"].encode() in (process / "environ").read_bytes())
 
 
 def unruly(mode="plain", **options):

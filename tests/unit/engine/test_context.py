@@ -15,6 +15,7 @@ from fabrica.models import Model, ModelResponse, TextDelta
 from fabrica.testing import Reply, ScriptedModel
 from fabrica.tools import WebSearch
 from tests.support import chunked, collect
+from tests.support.clock import skip_ahead
 
 
 @dataclass
@@ -234,12 +235,13 @@ async def test_a_check_has_cleaned_up_before_a_timed_out_run_ends():
 
     async def check(_):
         try:
+            skip_ahead(60)
             await asyncio.Event().wait()
         finally:
             await asyncio.sleep(0.01)
             cleaned.append(True)
 
-    result = await Agent(model=ScriptedModel("done"), check=check, timeout=0.3).run("go")
+    result = await Agent(model=ScriptedModel("done"), check=check, timeout=60).run("go")
     assert (result.status, cleaned) == ("timeout", [True])
 
 

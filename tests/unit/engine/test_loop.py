@@ -14,6 +14,7 @@ from fabrica.core.ports import Toolset
 from fabrica.models import Model
 from fabrica.testing import Fault, Reply, ScriptedModel
 from tests.support import collect
+from tests.support.clock import skip_ahead
 
 
 def add(a: int, b: int) -> int:
@@ -136,27 +137,25 @@ async def test_a_budget_ends_the_run_with_a_history_that_can_go_on(limit, status
 @pytest.mark.parametrize("concurrent", [False, True])
 @pytest.mark.parametrize("how", ["cancel", "timeout"])
 async def test_stopping_a_run_stops_its_tools(how, concurrent):
-    started, stopped = asyncio.Event(), []
+    started, stopped = asyncio.Semaphore(0), []
 
     async def wait() -> None:
-        started.set()
+        started.release()
         try:
             await asyncio.sleep(60)
         finally:
             stopped.append(True)
 
     model = ScriptedModel(Reply(calls=[("wait", {})] * 2))
-    run = asyncio.create_task(
-        Agent(model=model, tools=[wait], concurrent_tools=concurrent, timeout=0.5 if how == "timeout" else None).run(
-            "go"
-        )
-    )
-    await started.wait()
+    run = asyncio.create_task(Agent(model=model, tools=[wait], concurrent_tools=concurrent, timeout=30).run("go"))
+    for _ in range(1 + concurrent):
+        await started.acquire()
     if how == "cancel":
         run.cancel()
         with pytest.raises(asyncio.CancelledError):
             await run
     else:
+        skip_ahead(30)
         assert (await run).status == "timeout" and "may or may not" in run.result().tool_results[0].result_text
     assert len(stopped) == 1 + concurrent
 
@@ -240,10 +239,11 @@ async def test_a_tool_cannot_swallow_a_cancellation(reaction):
 async def test_a_timeout_keeps_the_results_of_calls_that_had_finished():
     async def nap(seconds: int) -> str:
         await asyncio.sleep(seconds)
+        asyncio.get_running_loop().call_later(0.01, skip_ahead, 30)
         return "rested"
 
     model = ScriptedModel(Reply(calls=[("nap", {"seconds": 60}), ("nap", {"seconds": 0})]))
-    result = await Agent(model=model, tools=[nap], concurrent_tools=True, timeout=0.5).run("go")
+    result = await Agent(model=model, tools=[nap], concurrent_tools=True, timeout=30).run("go")
     assert sorted(each.status for each in result.tool_results) == ["interrupted", "success"]
 
 
