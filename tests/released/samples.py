@@ -10,6 +10,8 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
+from tests.support import ROOT, code_blocks
+
 HERE = Path(__file__).parent
 WRITTEN = HERE / "written"
 
@@ -41,6 +43,13 @@ class Release:
 FIRST = Release("6624c80")
 LATEST = Release("dfe4df4")
 RELEASES = [FIRST, LATEST]
+
+
+def with_released(page, language="python"):
+    """A page of today's manual, and the latest release's too unless its examples are the very same."""
+    if code_blocks(LATEST.page(page), language) == code_blocks(page, language):
+        return [page]
+    return [page, str(LATEST.page(page).relative_to(ROOT))]
 
 
 def python_names(module):

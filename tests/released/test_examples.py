@@ -3,21 +3,19 @@
 import re
 import shlex
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
 from fabrica.cli.main import cli as root
 from fabrica.fabric.runners import registry
-from fabrica.testing import LoopbackChatGPT, Reply
-from tests.integration.docs.test_commands import commands_in, parse
+from fabrica.testing import Reply
 from tests.released.samples import LATEST
-from tests.released.tour import PDF, PNG
 from tests.support import code_blocks, run_examples
 from tests.support.fabrics import copy_example, play_example
-from tests.support.git import Repo, draft
-from tests.support.improviser import ANSWER, improvise
-from tests.support.reviews import answer
+from tests.support.improviser import ANSWER
+from tests.support.manual import check_commands, commands_in, example_project, parse, reply_to
 from tests.support.skills import make_skill
 
 
@@ -25,33 +23,14 @@ def page(name):
     return str(LATEST.page(name if name.startswith("README") else f"docs/{name}"))
 
 
-def reply_to(request):
-    fields = request.json.get("text", {}).get("format", {}).get("schema", {}).get("properties", {})
-    if "findings" in fields:
-        return answer()
-    return draft() if "message" in fields else improvise(request)
-
-
 @pytest.fixture
 def project(tmp_path, home, monkeypatch):
-    """Both logins, and a repository on a branch, with staged work and the files that the pages name."""
     monkeypatch.chdir(tmp_path)
     files = {"references/example.md": "Example", "scripts/check.py": "import sys; print(sys.argv[1:])"}
     make_skill("python-testing", files, text=code_blocks(page("guides/skills.md"), "markdown")[0])
-    repo = Repo()
     reviews = code_blocks(page("guides/batch.md"), "csv")[0]
-    repo.commit({"reviews.csv": reviews, "receipts.csv": "scan\nreport.pdf\n", "report.pdf": PDF, "before.png": PNG})
-    repo.git("update-ref", "refs/remotes/origin/main", "HEAD")
-    repo.git("switch", "-qc", "feature")
-    for number in range(2):
-        repo.commit({"src/api/app.py": f"version = {number}\n", "docs/index.md": ""})
-    repo.stage({"src/api/app.py": "version = 2\n"})
-    with LoopbackChatGPT() as backend:
-        for name, value in {**backend.login(home / ".codex"), **backend.sign_in(home / "data")}.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setenv("FABRICA_PROVIDER", "codex")
-        yield repo, backend.script(then=reply_to)
-    assert backend.refusals == []
+    with example_project(home, monkeypatch, {"reviews.csv": reviews, "receipts.csv": "scan\nreport.pdf\n"}) as project:
+        yield project
 
 
 @pytest.mark.parametrize(
@@ -103,12 +82,16 @@ def test_the_tutorials_program(backend, capsys):
 
 def test_teams(backend, cli, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    copy_example()
     guide = page("guides/fabric.md")
+    (_, *printed), (resumed, *_) = (block.splitlines() for block in code_blocks(guide, "console"))
+    Path("new").mkdir()
+    with chdir("new"):
+        assert cli("fabric", "init").output.splitlines() == printed
+    copy_example()
     for block, name in zip(code_blocks(guide, "yaml"), ("manifest", "agents", "tasks"), strict=False):
         Path(f".fabric/{name}.yaml").write_text(block)
     backend.script(then=play_example)
-    for line in code_blocks(guide, "sh")[0].splitlines()[1:]:
+    for line in [*code_blocks(guide, "sh")[0].splitlines()[1:], resumed.removeprefix("$ ")]:
         assert cli(*shlex.split(line)[1:]).exit_code == 0, line
 
     monkeypatch.setattr(registry, "_RUNTIMES", dict(registry.runtime_specs()))
@@ -125,11 +108,20 @@ def test_every_command_parses():
         parse(root, arguments)
 
 
-@pytest.mark.parametrize("name", ["run", "review", "commits", "batch", "sessions", "skills", "router", "sign-in"])
-def test_a_guides_commands(project, cli, name):
-    repo, _ = project
-    for number, (arguments, piped) in enumerate(commands_in(page(f"guides/{name}.md"))):
-        if arguments != ["login"]:  # it needs a browser
-            repo.stage({"src/api/new.py": f"attempt = {number}\n"})
-            result = cli(*arguments, input=piped or "y\n")
-            assert result.exit_code == 0, (arguments, result.stderr)
+GUIDES = ["run", "review", "commits", "batch", "sessions", "skills", "router", "sign-in", "tools", "code"]
+OTHER_PAGES = ["README.md", "README.ko.md", "tutorial.md", "reference/git-tools.md"]
+
+
+@pytest.mark.parametrize("name", [*(f"guides/{name}.md" for name in GUIDES), *OTHER_PAGES])
+def test_a_pages_commands(project, cli, name):
+    repo, backend = project
+    if name in ("guides/tools.md", "guides/code.md"):  # to try every tool would take a sandbox
+        backend.script(then="Done.")
+    check_commands(cli, repo, commands_in(page(name)))
+
+
+def test_the_commands_for_other_servers(backend, cli):
+    backend.script(then="Hello.")
+    for arguments, _ in commands_in(page("guides/models.md")):
+        assert cli(*arguments, "--base-url", backend.openai_url).stdout == "Hello.\n"
+    assert [request.json["model"] for request in backend.requests] == ["gpt-6.2-sol", "qwen3"]

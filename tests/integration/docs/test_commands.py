@@ -1,69 +1,22 @@
 """The commands in the manual. All must parse, and those that no test of their own subject runs are run here."""
 
-import re
-import shlex
 from pathlib import Path
 
-import click
 import pytest
 import yaml
 
 from fabrica.cli.main import cli as root
-from fabrica.testing import LoopbackChatGPT, Reply
+from fabrica.testing import Reply
 from tests.support import ROOT, code_blocks
-from tests.support.git import Repo, draft
-from tests.support.improviser import improvise
-from tests.support.reviews import answer
+from tests.support.manual import check_commands, commands_in, example_project, parse
 
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
-# Each of these needs a person at a terminal, and test_tutorial.py is that person.
-INTERACTIVE = (["login"], ["code"])
-
-
-def commands_in(page):
-    """The arguments of each `fabrica` in a page's shell blocks, and the text before its pipe."""
-    blocks = re.findall(r"(?ms)^```(sh|console)\n(.*?)^```", (ROOT / page).read_text())
-    for language, text in blocks:
-        for line in text.replace("\\\n", "").splitlines():
-            found = re.fullmatch(r"(\$ )?(?:(.*) \| )?(?:\w+=\S+ )*fabrica (.*?)(?: [|>] .*)?", line)
-            if found and (language == "sh" or found[1]):
-                yield shlex.split(found[3], comments=True), found[2] or ""
-
-
-def parse(command, arguments):
-    """Raises for an unknown command or flag. Nothing is opened or run."""
-    context = click.Context(command)
-    _, rest, _ = command.make_parser(context).parse_args(arguments)
-    if isinstance(command, click.Group):
-        _, subcommand, rest = command.resolve_command(context, rest)
-        parse(subcommand, rest)
-    else:
-        assert rest == [], "more arguments than the command takes"
-
-
-def reply_to(request):
-    fields = request.json.get("text", {}).get("format", {}).get("schema", {}).get("properties", {})
-    if "findings" in fields:
-        return answer()
-    return draft() if "message" in fields else improvise(request)
 
 
 @pytest.fixture
 def project(home, monkeypatch):
-    """Both logins, and a repository on a branch, with staged work and the files that the pages name."""
-    repo = Repo()
-    repo.commit({"src/api/app.py": "", "reviews.csv": "text\nGood.\n", "report.pdf": "%PDF-1.4"})
-    Path("before.png").write_bytes(b"\x89PNG\r\n\x1a\n")
-    repo.git("update-ref", "refs/remotes/origin/main", "HEAD")
-    repo.git("switch", "-qc", "feature")
-    for number in range(3):
-        repo.commit({"src/api/app.py": f"version = {number}\n"})
-    with LoopbackChatGPT() as backend:
-        for name, value in {**backend.login(home / ".codex"), **backend.sign_in(home / "data")}.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setenv("FABRICA_PROVIDER", "codex")
-        yield repo, backend.script(then=reply_to)
-    assert backend.refusals == []
+    with example_project(home, monkeypatch, {"reviews.csv": "text\nGood.\n"}) as project:
+        yield project
 
 
 def test_every_command_in_the_manual_parses():
@@ -87,11 +40,7 @@ def test_every_command_in_the_manual_parses():
 )
 def test_a_pages_commands_work(project, cli, page):
     repo, backend = project
-    for number, (arguments, piped) in enumerate(commands_in(page)):
-        if arguments not in INTERACTIVE:
-            repo.stage({"src/api/new.py": f"attempt = {number}\n"})
-            result = cli(*arguments, input=piped or "y\n")
-            assert result.exit_code == 0, (arguments, result.stderr)
+    check_commands(cli, repo, commands_in(page))
     assert backend.requests
 
 

@@ -14,6 +14,7 @@ from fabrica.models.local.hub import Repository
 from fabrica.models.local.server import server_for
 from fabrica.tools.functions import function_tool
 from tests.interop.local_model import local_model  # noqa: F401
+from tests.released.samples import with_released
 from tests.support import FABRICA, fabrica, run_examples, wait_until
 
 pytestmark = [pytest.mark.usefixtures("local_model"), pytest.mark.timeout(300)]
@@ -80,5 +81,6 @@ async def test_the_remote_models_speak_to_a_real_llama_cpp(kind):
     assert (await Agent(model=kind("any", api_key="wrong", **options)).run("Hi.")).status == "authentication_failed"
 
 
-def test_the_example():
-    assert run_examples("docs/guides/local-model.md")["result"].output.name
+@pytest.mark.parametrize("page", with_released("docs/guides/local-model.md"))
+def test_the_example(page):
+    assert run_examples(page)["result"].output.name
