@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support import require_loopback_only
@@ -13,5 +15,5 @@ def pytest_ignore_collect(collection_path, config):
     if collection_path.suffix != ".py":
         return None
     if config.option.markexpr == "crewai":
-        return "mark.crewai" not in collection_path.read_text() or None
+        return not re.search(r"mark\.crewai|sdk_major", collection_path.read_text()) or None  # that fixture marks too
     return (config.option.markexpr == "not crewai" and collection_path.name == "test_crewai.py") or None
