@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import shutil
 import socket
 import subprocess
@@ -22,15 +21,13 @@ from fabrica.batch import Temporal, run_batch_sync
 from fabrica.models import CodexModel
 from fabrica.sessions import Session
 from fabrica.testing import Fault, LoopbackBackend, LoopbackChatGPT, RecordedModel, Reply
-from tests.released import surface, tour
+from tests.released import tour
 from tests.released.tour import PDF, PNG
 
 HERE = Path(__file__).parent
 RELEASE = Path(sys.argv[-1])
 STORED = RELEASE / "stored"
-SURFACE = RELEASE / "surface"
 WORK = Path("/tmp/fabrica-sample")
-SOURCE = WORK / "source"
 HOME = WORK / "home"
 DATA = HOME / ".local/share/fabrica"
 BIN = WORK / "venv/bin"
@@ -361,58 +358,20 @@ def running(command):
             process.kill()
 
 
-def public_surface():
-    python = {}
-    for module, page in surface.reference_pages(SOURCE / "docs/reference").items():
-        environment = "venv-crewai" if module.endswith("crewai") else "venv"
-        script = f"import json; from tests.released.surface import *; print(json.dumps(python_surface({module!r})))"
-        names = json.loads(subprocess.check_output([WORK / environment / "bin/python", "-c", script]))
-        python[module] = surface.documented_part(names, page)
-    keep_json("python.json", python, SURFACE)
-    keep_json("commands.json", surface.command_surface(), SURFACE)
-
-    troubleshooting = (SOURCE / "docs/reference/troubleshooting.md").read_text()
-    cells = re.findall(r"(?m)^\| (`.+?`) \| .+\. \| .+\. \|$", troubleshooting)
-    keep_json("error-codes.json", sorted(re.findall(r"\w+", " ".join(cells))), SURFACE)
-
-    answers = {stop: {} for stop in tour.STOPS}
-    for stop in tour.STOPS:
-        with new_user() as backend:
-            for command, (exit_code, document) in tour.visit(stop, cli, backend).items():
-                keys = sorted(surface.json_keys(document))
-                answers[stop][command] = {"exit_code": exit_code, "status": document.get("status"), "keys": keys}
-    keep_json("json.json", answers, SURFACE)
-
-
-def examples():
-    """Each page of the user docs, with only its fenced blocks and the headings above them."""
-    for page in [*SOURCE.glob("README*.md"), *SOURCE.glob("docs/**/*.md"), *SOURCE.glob("packages/*/README.md")]:
-        parts = re.findall(r"(?ms)^(#+ [^\n]*\n(?:\n```.*?^```\n)?|```.*?^```\n)", page.read_text())
-        kept = []
-        for part, following in zip(parts, [*parts[1:], "#"], strict=False):
-            is_signature = part.startswith("#") and (page.name == "api.md" or page.parent.name == "api")
-            if "```" in part and not is_signature:
-                kept.append(part)
-            elif following.startswith("```"):
-                kept.append(part.partition("\n")[0] + "\n")
-        if kept:
-            copy = RELEASE / "examples" / page.relative_to(SOURCE)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_text("".join(kept))
-
-
-def main():
+def isolate():
     assert Path(fabrica.__file__).is_relative_to(WORK), "Run `freeze`, which installs the release."
     for name in [name for name in os.environ if name not in ("HOME", "PYTHONPATH")]:
         del os.environ[name]
     os.environ.update(PATH=f"{BIN}:/usr/bin:/bin", LANG="C.UTF-8", CREWAI_DISABLE_TELEMETRY="true", BROWSER=BROWSER)
+
+
+def main():
+    isolate()
     shutil.rmtree(RELEASE, ignore_errors=True)
     writers = [sessions, conversations, coding, team, batches, tables, router, commits, skills, memos]
     for write in [*writers, recording, chatgpt_sign_in, mcp_sign_in, temporal]:
         with new_user() as backend:
             write(backend)
-    public_surface()
-    examples()
 
 
 if __name__ == "__main__":
