@@ -5,7 +5,6 @@ back, and one invented line, which must be dropped. The Codex CLI's first reques
 Run: scripts/isolated .venv/bin/python benchmarks/review.py REPOSITORY [COMMITS]
 """
 
-import json
 import logging
 import os
 import subprocess
@@ -17,6 +16,7 @@ from statistics import mean, median, quantiles
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from fabrica import Usage
 from fabrica.commit import CommitOptions, CommitWorkflow
 from fabrica.review import ReviewOptions, review_sync
 from fabrica.testing import LoopbackBackend
@@ -54,17 +54,6 @@ def planted(prompt: str) -> list[tuple[str, int, str]]:
 def reviewer(request):
     claims = [claim(path=path, quote=text, line=number + 7) for path, number, text in planted(prompt_of(request))]
     return answer(*claims, claim(quote="this line was never written"))
-
-
-def repeated_bytes(requests) -> int:
-    """What a prompt cache can reuse: of each request after the first, the start that an earlier one had too."""
-    texts = [
-        json.dumps([each.json.get("tools"), each.json["text"], each.instructions, each.json["input"]])
-        for each in requests
-    ]
-    assert len({each.json["prompt_cache_key"] for each in requests}) <= 1
-    shared = [[len(os.path.commonprefix([text, other])) for other in texts[:at]] for at, text in enumerate(texts)]  # noqa: RUF071
-    return sum(max(lengths, default=0) for lengths in shared)
 
 
 def review_commit(backend: LoopbackBackend, commit: str, counts: Counter[str]) -> list:
@@ -109,10 +98,11 @@ def row(name: str, values: list[int], unit: int = 1) -> None:
     )
 
 
-def share_row(name: str, groups: list[list]) -> None:
-    if groups:
-        total = sum(len(each.body) for requests in groups for each in requests)
-        print(f"{name}: {sum(map(repeated_bytes, groups)) / total:.1%} of the bytes repeat ({len(groups)} measured)")
+def share_row(name: str, usages: list[Usage]) -> None:
+    """As the loopback backend billed them, by the documented rules of the prompt cache."""
+    if usages:
+        total = sum(usages, Usage())
+        print(f"{name}: {total.cached_tokens / total.input_tokens:.1%} of the input is cached ({len(usages)} requests)")
 
 
 def main(repository: str, count: int = 200) -> None:
@@ -124,16 +114,22 @@ def main(repository: str, count: int = 200) -> None:
     with LoopbackBackend() as backend:
         os.environ.update(backend.login(Path.home() / ".codex"))
         backend.script(then=reviewer)
-        reviews = [review_commit(backend, commit, counts) for commit in commits]
+        reviews = []
+        in_parts = []
+        for commit in commits:
+            backend.usages.clear()
+            reviews.append(review_commit(backend, commit, counts))
+            if len(backend.usages) > 1:
+                in_parts += backend.usages
         model = next(requests[0].json["model"] for requests in reviews if requests)
 
         backend.script(then=draft())
-        backend.requests.clear()
+        backend.usages.clear()
         workflow = CommitWorkflow(CommitOptions(base=commits[-1]))
         proposal = workflow.propose_sync()
-        message = list(backend.requests)
+        message = list(backend.usages)
         workflow.propose_sync(workflow.replan(proposal, "Shorter."))
-        second_try = backend.requests[-2:]
+        second_try = backend.usages[len(message) :]
 
         backend.script(then=answer())
         codex = [codex_first_request(backend, commit, model) for commit in commits[:CODEX_COMMITS]]
@@ -145,9 +141,9 @@ def main(repository: str, count: int = 200) -> None:
     )
     row("`codex review`: first request, without the diff (kB)", codex, 1000)
     print(f"\nOne call: {sum(len(requests) == 1 for requests in reviews)} commits")
-    share_row("Reviews in several parts", [requests for requests in reviews if len(requests) > 1])
-    share_row(f"One message for all the commits ({len(message)} calls)", [message])
-    print(f"Asking for that message again: {repeated_bytes(second_try) / len(second_try[1].body):.1%} repeat")
+    share_row("Reviews in several parts", in_parts)
+    share_row("One message for all the commits", message)
+    share_row("Asking for that message again", second_try)
 
 
 if __name__ == "__main__":
