@@ -1,12 +1,13 @@
 """Checkpoints for work that names no output. They hold paid answers, so they are kept with the user's data."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from fabrica.batch.checkpoint import Checkpoint, checkpoint_path, digest, one_line, open_checkpoint
+from fabrica.batch.checkpoint import SUBMISSION, Checkpoint, checkpoint_path, digest, one_line, open_checkpoint
 from fabrica.batch.tables.rows import Rows
 from fabrica.core.errors import FabricaError
 from fabrica.system import paths
@@ -35,6 +36,21 @@ def open_unnamed_checkpoint(path: Path) -> Iterator[Checkpoint]:
                 if error.code != "batch_busy":
                     raise
         yield checkpoint
+
+
+def prune_checkpoints(older_than_days: int) -> int:
+    """Remove those that were last written so long ago, unless they are open or on Temporal. Return the bytes freed."""
+    freed = 0
+    for path in [*paths.data_dir().glob("evaluations/*.checkpoint"), *paths.data_dir().glob("batches/*.checkpoint")]:
+        with suppress(FabricaError, FileNotFoundError):
+            files = [file.stat() for file in path.parent.glob(f"{path.name}*")]  # with SQLite's log
+            if not files or any(time.time() - file.st_mtime < older_than_days * 86400 for file in files):
+                continue
+            with open_checkpoint(path.with_suffix("")) as checkpoint:
+                if not checkpoint.fact(SUBMISSION):
+                    checkpoint.is_loaded = False  # so it is removed as it is closed
+                    freed += sum(file.st_size for file in files)
+    return freed
 
 
 def was_evaluated(rows: Rows) -> bool:

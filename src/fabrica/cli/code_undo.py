@@ -68,7 +68,8 @@ def redo(name: str, paths: tuple[str, ...], as_json: bool) -> None:
     "days",
     metavar="DAYS",
     type=click.IntRange(min=0),
-    help="Also give up undo and redo in the sessions that were last used so long ago.",
+    help="Also give up undo and redo in sessions that were last used so long ago, and the saved answers of such "
+    "evaluations and unfinished batches with no output.",
 )
 @json_option
 def prune(days: int | None, as_json: bool) -> None:
@@ -78,6 +79,7 @@ def prune(days: int | None, as_json: bool) -> None:
       fabrica sessions prune
       fabrica sessions prune --older-than 30
     """
+    from fabrica.batch.unnamed import prune_checkpoints
     from fabrica.coding.undo import storage
 
     with Store() as store:
@@ -85,6 +87,8 @@ def prune(days: int | None, as_json: bool) -> None:
         storage.prune(store, days)
         left = size_of(store.shared_folder.parent)
     freed = max(0, before - left)
+    if days is not None:
+        freed += prune_checkpoints(days)
     if as_json:
         print_json({"status": "success", "freed_bytes": freed, "bytes": left})
     note(f"Freed {size_text(freed)}. What is kept for undo and redo takes {size_text(left)}.")
