@@ -17,7 +17,7 @@ from fabrica.batch.identity import Identity
 from fabrica.batch.local import Abandonment, LocalExecutor
 from fabrica.batch.shared_tools import SharedToolset
 from fabrica.batch.tables.template import InputsTemplate, Template
-from fabrica.batch.temporal.server import NO_CAP, Temporal
+from fabrica.batch.temporal.server import Temporal
 from fabrica.core.context import RunContext
 from fabrica.core.errors import ConfigurationError, FabricaError, InputError
 from fabrica.core.results import RunResult
@@ -100,8 +100,6 @@ class BatchJob:
         if not temporal:
             answerer = self.answerer()
             return LocalExecutor(lambda _row: answerer, concurrency)
-        if self.spec.max_credits and not cancel:
-            raise InputError(NO_CAP)
         if detach:
             self.check_background()
         temporal.require_sdk()
@@ -156,9 +154,7 @@ class BatchJob:
         return answer
 
     def check_background(self) -> None:
-        """For a worker and a detached batch: no cap can hold, and a provider may ask for consent to unattended use."""
-        if self.spec.max_credits:
-            raise InputError(NO_CAP)
+        """For a worker and a detached batch: a provider may ask for consent to unattended use."""
         providers.require_unattended_use(self.settings)
         self._check_quota_options()
 

@@ -14,7 +14,7 @@ from fabrica.batch.report import BatchReport
 from fabrica.batch.tables.attachments import Attachments
 from fabrica.batch.tables.rows import Rows, Source
 from fabrica.batch.tables.template import Template
-from fabrica.batch.temporal.server import NO_CAP, Temporal
+from fabrica.batch.temporal.server import Temporal
 from fabrica.core import threads
 from fabrica.core.errors import FabricaError, InputError
 from fabrica.system.settings import load_settings
@@ -92,8 +92,6 @@ async def run_batch(
         raise InputError("`limit` takes the first rows and `sample` takes random ones. Give only one.")
     executor: Executor
     if isinstance(agent, Temporal):
-        if plan.max_credits:
-            raise InputError(NO_CAP)
         agent.require_sdk()
         from fabrica.batch.temporal.client import TemporalExecutor
 
@@ -150,7 +148,7 @@ async def serve_batches(agent: Agent[Any], temporal: Temporal, *, concurrency: i
         await serve_batches(Agent("Answer briefly."), Temporal("localhost:7233", task_queue="brief"))
     """
     if agent.max_credits:
-        raise InputError(NO_CAP)
+        raise InputError("A cap on credits comes with each batch. Give `max_credits` to `run_batch`.")
     temporal.require_sdk()
     from fabrica.batch.temporal.worker import serve
 

@@ -132,7 +132,7 @@ class Batch:
             return
         if not self.checkpoint.save(key, outcome):
             return  # Temporal's history was read a second time
-        self._count_usage(outcome)
+        self.count_usage(outcome)
         if self._skipped and self.checkpoint.is_skipped(key):  # it went to Temporal without this run's limit
             self._skipped -= 1
         rows = 1 + self.checkpoint.copy_result(key)
@@ -144,11 +144,11 @@ class Batch:
 
     def halt(self, outcome: Outcome) -> None:
         """Stop for a cause that is not the row's."""
-        self._count_usage(outcome)
+        self.count_usage(outcome)
         if not (self.stop and self.stop.stops_the_batch):  # it outranks a false start, which may be withdrawn
             self.stop = outcome
 
-    def _count_usage(self, outcome: Outcome) -> None:
+    def count_usage(self, outcome: Outcome) -> None:
         self._usage.add_all(outcome.usage_by_model)
         self.spending.update(self._usage.by_model)
 

@@ -1,5 +1,6 @@
 """What a batch has cost over all its runs, and whether its cap has room for another row."""
 
+import sys
 from collections.abc import Mapping
 
 from fabrica.batch.checkpoint import CREDITS, Checkpoint
@@ -38,6 +39,12 @@ class Spending:
             return False
         in_flight = running * (self.total - self._earlier) / max(ended, 1)
         return in_flight < self.left
+
+    def affordable_rows(self, answers: int) -> int | None:
+        """How many more rows the cap pays for, if the total has bought `answers`. None without a cap or an answer."""
+        if self.left is None or not answers:
+            return None
+        return int(self.left * answers / self.total) if self.total else sys.maxsize
 
     def stop(self) -> Outcome | None:
         """Why the batch must stop, once the cap is reached."""

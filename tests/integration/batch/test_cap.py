@@ -7,7 +7,7 @@ import random
 import pytest
 
 from fabrica import Agent, InputError, Rate, Usage
-from fabrica.batch import Temporal, run_batch
+from fabrica.batch import Temporal, run_batch, serve_batches
 from fabrica.testing import Fault, Reply, ScriptedModel
 from tests.support.batches import Echo, prompt_of, results, write_fabric_agent, write_prompts
 
@@ -93,9 +93,7 @@ def test_from_the_command_line(cli, backend, team):
     assert cli(*arguments, "--max-credits", 9, input=rows).exit_code == 0
 
 
-async def test_temporal_refuses_a_cap_and_says_why(cli, backend):
-    with pytest.raises(InputError, match="no worker sees"):
-        await run_batch(Temporal("127.0.0.1:1"), ROWS, OUT, max_credits=5)
-    flags = ("--temporal", "127.0.0.1:1", "--max-credits", 5)
-    assert "no worker sees" in cli("batch", write_prompts("in.jsonl", 1), "-o", OUT, *flags).stderr
-    assert "no worker sees" in cli("worker", *flags).stderr
+async def test_a_worker_has_no_cap_of_its_own(cli, backend):
+    with pytest.raises(InputError, match="comes with each batch"):
+        await serve_batches(Agent(max_credits=5), Temporal("127.0.0.1:1"))
+    assert "comes with each batch" in cli("worker", "--temporal", "127.0.0.1:1", "--max-credits", 5).stderr

@@ -7,13 +7,13 @@ import ssl
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 import pytest
 
-from fabrica import Agent
+from fabrica import Agent, Rate, Usage
 from fabrica.batch import Temporal, run_batch, serve_batches
 from fabrica.testing import Fault, LoopbackChatGPT, Reply, ScriptedModel
 from tests.support import code_blocks, fabrica, program, require_loopback_only, wait_until
@@ -263,6 +263,63 @@ async def test_rows_at_the_size_limits(temporal):
         serving.cancel()
         await asyncio.wait([serving])
     assert (report.succeeded, results()[0]["status"]) == (3, "result_too_large")
+
+
+@asynccontextmanager
+async def serving(agent, temporal):
+    task = asyncio.create_task(serve_batches(agent, temporal))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+def costing_model(requests_a_row):
+    """Each request costs one credit."""
+
+    def step(request):
+        calls = [("work", {})] if len(request.items) < 2 * requests_a_row - 1 else []
+        return Reply(None if calls else "ok", calls, usage=Usage(1, 0))
+
+    return ScriptedModel(then=step, rate=Rate(input=1_000_000, cached=0, output=0))
+
+
+def work() -> str:
+    return "done"
+
+
+@pytest.mark.parametrize(("requests_a_row", "answers"), [(1, 22), (5, 4)])
+async def test_a_cap_covers_the_job_and_buys_whole_rows(temporal, requests_a_row, answers):
+    model = costing_model(requests_a_row)
+    run = partial(run_batch, temporal, [f"row {n}" for n in range(25)], "out.jsonl", concurrency=8)
+    async with serving(Agent(model=model, tools=[work]), temporal):
+        for _ in range(2):
+            report = await run(max_credits=22)
+            assert (report.status, report.succeeded, report.failed) == ("max_credits", answers, 0)
+            assert report.total_credits == len(model.requests) == 22
+        assert (await run(max_credits=1000)).status == "success"
+
+
+async def test_a_cap_is_refused_for_a_model_with_no_rate(temporal):
+    model = ScriptedModel(then="ok")
+    async with serving(Agent(model=model), temporal):
+        assert (await run_batch(temporal, ["a", "b"], "out.jsonl", max_credits=5)).status == "no_rate"
+    assert not model.requests
+
+
+def test_a_cap_holds_from_leg_to_leg_with_no_client(cli, backend, worker, batch, temporal):
+    backend.script(then=Reply("ok", usage=Usage(10_000, 0)))
+    each = Agent().run_sync("What does a row cost?").usage.credits
+    backend.requests.clear()
+    write_prompts("in.jsonl", 70)
+    capped = (*batch, "-j", "1", "--json", "--max-credits", 35.5 * each)
+    assert json.loads(cli(*capped, "--detach").stdout)["status"] == "detached"
+    worker()
+    histories(temporal, 3)
+    assert len(backend.requests) == 35
+    report = json.loads(cli(*capped).stdout)
+    assert (report["status"], report["succeeded"], len(backend.requests)) == ("max_credits", 36, 36)
 
 
 async def pipe(reader, writer):

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from itertools import islice
 from typing import Any, Literal
 
 from temporalio.api.history.v1 import HistoryEvent
@@ -18,6 +19,7 @@ from fabrica.batch.checkpoint import SUBMISSION, Pending
 from fabrica.batch.report import CANCELLED, Outcome
 from fabrica.batch.temporal import workflow
 from fabrica.batch.temporal.payloads import (
+    CAP,
     MAX_RESULT_BYTES,
     MESSAGES_VERSION,
     Leg,
@@ -89,28 +91,48 @@ class TemporalExecutor:
                 batch.stop = None
         if self._mode == "cancel":
             batch.stop = CANCELLED
-        elif batch.pending and not batch.stop:
+        batch.stop = batch.stop or batch.spending.stop()
+        while batch.pending and not batch.stop:
+            before = (batch.pending, batch.spending.total)
             await self._send()
             await self._see_through(wait=self._mode == "attach")
-            batch.stop = batch.stop or _FORGOTTEN  # only counts if rows are left
+            if batch.spending.cap is None or before == (batch.pending, batch.spending.total):
+                batch.stop = batch.stop or _FORGOTTEN  # only counts if rows are left
+
+    def _size_of_round(self) -> tuple[int, int]:
+        """How many rows to send, and in how many lanes.
+
+        Under a cap, each lane's share should pay for a row. An attached client sends what the lanes leave in further
+        rounds, so it begins with one row, of which it learns the cost, and never sends far more than the cap allows.
+        """
+        rows = self._batch.pending
+        lanes = self._concurrency
+        affordable = self._batch.spending.affordable_rows(self._batch.report().succeeded)
+        if affordable is not None:
+            lanes = min(lanes, max(1, affordable))
+        if self._mode == "attach" and self._batch.spending.cap is not None:
+            rows = min(rows, 1 + 2 * (affordable or 0))
+        return rows, min(lanes, rows)
 
     async def _send(self) -> None:
         """Nothing runs until every leg is there, and the checkpoint knows each leg before the server does."""
         if self._batch.checkpoint.has_attachments():
             self._job["version"] = MESSAGES_VERSION
-        lanes = min(self._concurrency, self._batch.pending)
+        rows, lanes = self._size_of_round()
+        if (left := self._batch.spending.left) is not None:
+            self._job[CAP] = left / lanes
         self._submission = Submission(
             self._temporal.address, self._temporal.namespace, os.urandom(6).hex(), [0] * lanes
         )
-        for lane, _, _ in self._legs():  # which also finds a row that is too large, before anything is sent
+        for lane, _, _ in self._legs(rows):  # which also finds a row that is too large, before anything is sent
             self._submission.legs[lane] += 1
         self._remember()
-        await _in_parallel(self._start(*each) for each in self._legs())
+        await _in_parallel(self._start(*each) for each in self._legs(rows))
         self._submission.read = [0] * lanes
         self._remember()
 
-    def _legs(self) -> Iterator[tuple[int, int, Leg]]:
-        """Deal the pending rows round the lanes, and cut a lane wherever a leg is full."""
+    def _legs(self, rows: int) -> Iterator[tuple[int, int, Leg]]:
+        """Deal that many pending rows round the lanes, and cut a lane wherever a leg is full."""
         lanes, job_bytes = len(self._submission.legs), payload_size(self._job)
         room = workflow.MAX_LEG_BYTES - job_bytes
         if room < workflow.MAX_LEG_BYTES // 10:
@@ -118,7 +140,7 @@ class TemporalExecutor:
         fitting = (workflow.MAX_HISTORY_BYTES - 2 * workflow.MAX_LEG_BYTES) // (job_bytes + MAX_RESULT_BYTES)
         legs = [Leg(job=self._job, rows=[], next=None) for _ in range(lanes)]
         numbers, sizes = [0] * lanes, [0] * lanes
-        for at, row in enumerate(self._batch.checkpoint.pending()):
+        for at, row in enumerate(islice(self._batch.checkpoint.pending(), rows)):
             lane = at % lanes
             prompt = self._prompt(row)
             size = payload_size(prompt) + _ROW_OVERHEAD_BYTES
@@ -202,7 +224,11 @@ class TemporalExecutor:
 
     async def _record(self, key: str, outcome: Outcome) -> None:
         was_running = not self._batch.stop
-        self._batch.record(key, outcome)
+        if outcome.status == "max_credits":  # its lane's share is spent, and the row stays pending
+            self._batch.count_usage(outcome)
+        else:
+            self._batch.record(key, outcome)
+        self._batch.stop = self._batch.stop or self._batch.spending.stop()
         self._heard_at, self.paused_until = time.monotonic(), None
         if was_running and self._batch.stop:
             await self._stop_lanes()

@@ -19,6 +19,7 @@ from fabrica.core.usage import Quota, QuotaWindow
 RESULT_VERSION = 1
 MESSAGES_VERSION = 2  # of a job whose prompts are each a list of messages as JSON, since some have attachments
 MAX_RESULT_BYTES = 1_000_000
+CAP = "max_credits"  # a key of a job: the credits that a lane, and then a row, may spend
 
 
 class Leg(TypedDict):
@@ -91,6 +92,10 @@ def decode_result(result: Mapping[str, Any]) -> tuple[Outcome, Quota | None]:
     seconds = result.get("seconds", 0.0)
     outcome = Outcome(result["status"], result["output_text"], output, result["error"], usage, citations, seconds)
     return outcome, _decode_quota(result["quota"])
+
+
+def credits_in(result: Mapping[str, Any]) -> float:
+    return float(sum(usage.get("credits", 0) for usage in result["usage_by_model"].values()))
 
 
 def _encode_quota(quota: Quota | None) -> dict[str, Any] | None:

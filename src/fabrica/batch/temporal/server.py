@@ -24,10 +24,6 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 15
 _MAX_PEM_BYTES = 2**22
 _REMINDER_SECONDS = 60
-NO_CAP = (
-    "A batch on Temporal cannot have a cap on credits: it goes on without its client, and no worker sees what the "
-    "others spend. Run it locally, or bound it with --sample and --quota-reserve."
-)
 
 File = str | os.PathLike[str] | None
 

@@ -20,9 +20,11 @@ from fabrica.batch.batch import cancel_all, require_concurrency
 from fabrica.batch.limiter import Limiter
 from fabrica.batch.local import allow_sockets
 from fabrica.batch.report import Outcome
-from fabrica.batch.temporal.payloads import decode_row, encode_result
+from fabrica.batch.temporal.payloads import CAP, decode_row, encode_result
 from fabrica.batch.temporal.server import Temporal
 from fabrica.batch.temporal.workflow import ACTIVITY, LegWorkflow
+from fabrica.core.budget import Budget
+from fabrica.core.context import RunContext
 from fabrica.core.errors import FabricaError
 
 GRACE = timedelta(seconds=30)  # for the rows in flight when the worker is told to stop
@@ -52,8 +54,11 @@ async def serve(
         heartbeats = asyncio.create_task(_beat(limiter))
         try:
             options, opening = decode_row(job, prompt)
+            budget = Budget(max_credits=options.pop(CAP, None))
+            lane: RunContext[None] = RunContext(parent=RunContext.current(), budget=budget)
             answerer, cache_key = admit(json.dumps(options))
-            outcome = await attempt(answerer, opening, limiter, cache_key)
+            with lane.as_parent():
+                outcome = await attempt(answerer, opening, limiter, cache_key)
         except FabricaError as error:
             outcome = Outcome("worker_refused", error=f"The worker {client.identity} refused the batch. {error}")
         except asyncio.CancelledError:  # as a plain cancellation, the SDK would log it with a traceback

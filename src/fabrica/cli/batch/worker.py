@@ -25,7 +25,7 @@ from fabrica.cli.output import note
 from fabrica.cli.signals import leave_terminal, stop_signals
 from fabrica.system.settings import Settings
 
-_OF_THE_BATCH = [*BATCH_KEYS, *SKILL_KEYS, "instructions_file"]
+_OF_THE_BATCH = [*BATCH_KEYS, *SKILL_KEYS, "instructions_file", "max_credits"]
 
 
 @click.command("worker")
@@ -100,5 +100,5 @@ async def _until_signalled(serving: Coroutine[Any, Any, None], farewell: str) ->
 
 
 for _parameter in command.params:
-    if _parameter.name in (*_OF_THE_BATCH, "max_credits") and isinstance(_parameter, click.Option):
+    if _parameter.name in _OF_THE_BATCH and isinstance(_parameter, click.Option):
         _parameter.hidden = True
