@@ -32,7 +32,7 @@ class Briefing:
     def says_the_same(self, other: "Briefing") -> bool:
         if self.instructions != other.instructions or self.tools.keys() != other.tools.keys():
             return False
-        return _agree(self.tools, other.tools)
+        return self.tools == other.tools or _agree(self.tools, other.tools)
 
     def note(self, *, opens: bool) -> dict[str, Any]:
         """For an item's memo. The keys are a stored format."""
@@ -52,7 +52,8 @@ def briefings_in(items: Sequence[Item]) -> list[Briefing]:
     """The one that opens the conversation, and those that have followed it."""
     found: list[Briefing] = []
     for at, item in enumerate(items):
-        if note := item.memo.get(BRIEFING):
+        if BRIEFING in item.memo:
+            note = item.memo[BRIEFING]
             if note["opens"]:
                 found.clear()
             found.append(Briefing(start_of_request(items, at), note["instructions"], note["tools"]))

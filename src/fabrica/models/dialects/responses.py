@@ -68,7 +68,7 @@ class ResponsesDialect(Dialect):
         self._takes_changes = True  # likewise
 
     def body(self, request: ModelRequest, model: str) -> Body:
-        briefings = self._briefings(request)
+        briefings = self._briefings(request, briefings_in(request.items))
         instructions = briefings[0].instructions
         fields: dict[str, Any] = {
             "model": model,
@@ -107,15 +107,15 @@ class ResponsesDialect(Dialect):
     def annotated(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
         if not (self.instructions_in_input and response.items):
             return response
-        briefings = self._briefings(request)
         noted = briefings_in(request.items)
+        briefings = self._briefings(request, noted)
         if len(noted) == len(briefings) and noted[-1].says_the_same(briefings[-1]):
             return response
         first = response.items[0].with_memo(briefing=briefings[-1].note(opens=len(briefings) == 1))
         return replace(response, items=(first, *response.items[1:]))
 
     def adapt(self, error: ModelError, request: ModelRequest, model: str) -> bool:
-        briefings = self._briefings(request)
+        briefings = self._briefings(request, briefings_in(request.items))
         if error.code == "invalid_encrypted_content":
             key = self._encoder(request, model, briefings).key
             for item in request.items:
@@ -136,14 +136,13 @@ class ResponsesDialect(Dialect):
             return True
         return False
 
-    def _briefings(self, request: ModelRequest) -> list[Briefing]:
+    def _briefings(self, request: ModelRequest, past: list[Briefing]) -> list[Briefing]:
         """The instructions and tools that open the request, and each change since. The last are the request's own."""
         items = request.items
         tools = {tool.name: self._tool(tool) for tool in request.tools}
         new = Briefing(start_of_request(items, len(items)), request.instructions, tools)
         is_free_to_choose = request.tool_choice in ("auto", "none")  # a forced choice may not reach an added tool
-        past = briefings_in(items) if self.instructions_in_input and self._takes_changes and is_free_to_choose else []
-        if not past:
+        if not (past and self.instructions_in_input and self._takes_changes and is_free_to_choose):
             return [new]
         if past[-1].says_the_same(new):
             return past
