@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Self
 
 from fabrica.system.paths import project_top
 from fabrica.system.secret_paths import is_template
@@ -35,6 +34,7 @@ class Masker:
         self._secret_files = secret_files
         self._files = files
         self._repositories = repositories
+        self._on_disk: list[Withheld] | None = None
         self._history: list[Withheld] | None = None
 
     def mask(self, path: str | Path, text: str) -> tuple[str, int]:
@@ -69,10 +69,11 @@ class Masker:
         is_copy = any(source.is_content(data) for source in self._sources)
         return is_copy or self.mask_values(data.decode(errors="replace"), path)[1] > 0
 
-    def read_now(self) -> Self:
-        """Read the withheld files before their first use, as before a command that may change them."""
-        self.mask_values("")
-        return self
+    def read_files(self) -> list[Withheld]:
+        """The withheld files on disk. Call it before a command that may change them."""
+        if self._on_disk is None:
+            self._on_disk = list(on_disk(self._secret_files, self._files))
+        return self._on_disk
 
     def read_history(self) -> list[Withheld]:
         """The slow part, which a caller may want done before it hands the masker to another process."""
@@ -111,7 +112,7 @@ class Masker:
 
     @cached_property
     def _sources(self) -> list[Withheld]:
-        return [*on_disk(self._secret_files, self._files), *self.read_history()]
+        return [*self.read_files(), *self.read_history()]
 
     @cached_property
     def _index(self) -> dict[str, list[tuple[str, Withheld]]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from fabrica.system.exclusions import PathPatterns
@@ -178,10 +178,15 @@ def looks_random(value: str) -> bool:
 
 @dataclass(frozen=True)
 class _Rule:
-    pattern: re.Pattern[str]  # group 1 is the secret
+    expression: str  # group 1 is the secret
     is_secret: Callable[[re.Match[str]], bool]
     hint: str  # in lower case; a text without it cannot match
     cues: Sequence[re.Pattern[str]]  # for a slow pattern: quick ones, in lower case, that find the lines to try
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Compiled at its first use. Most rules never have one, and all of them would delay the first command."""
+        return re.compile(self.expression, re.ASCII | re.MULTILINE)
 
     def matches(self, text: str, lowered: str) -> Iterator[re.Match[str]]:
         if not self.cues:
@@ -204,7 +209,7 @@ def _rules() -> list[_Rule]:
     def rule(
         pattern: str, is_secret: Callable[[re.Match[str]], bool], hint: str = "", cues: Sequence[str] = ()
     ) -> _Rule:
-        return _Rule(re.compile(pattern, re.ASCII | re.MULTILINE), is_secret, hint, list(map(re.compile, cues)))
+        return _Rule(pattern, is_secret, hint, list(map(re.compile, cues)))
 
     def token(prefix: str, rest: str) -> _Rule:
         # Not inside a word. A `-` counts as part of one, except as the first column of a diff.

@@ -61,7 +61,7 @@ class Launch:
         kept = Path(commands.enclosure().storage("output", ""))
         is_aliased = bool(not settings.no_sandbox and runner().has_namespaces and not runner().problem())
         folder = OutputFolder(kept, _OUTPUT_IN_SANDBOX if is_aliased else str(kept))
-        output = CommandOutput(masker_for(self.workspace, survey), folder)
+        output = CommandOutput(masker_for(self.workspace, survey, is_confined=self.is_confined), folder)
         caps = Caps(settings.command_memory_mb, settings.command_processes)
         if not self.is_confined:
             env = child_environment(**PLAIN_OUTPUT, GIT_TERMINAL_PROMPT="0", **{_LINE_VARIABLE: self.line})

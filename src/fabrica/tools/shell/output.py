@@ -114,13 +114,20 @@ class CommandOutput:
         return mask_secrets(self._masker.mask_values(text)[0])[0]
 
 
-def masker_for(workspace: Workspace, survey: Survey) -> Masker:
-    """Knows the withheld values of every folder and repository that a command can reach."""
+def masker_for(workspace: Workspace, survey: Survey, *, is_confined: bool) -> Masker:
+    """Knows the withheld values of every folder and repository that a command can reach.
+
+    A confined command cannot change Git's history, so it does not wait for that to be read.
+    """
     repositories = [repository.top for repository in survey.repositories]
-    return Masker(workspace.main.secret_files, survey.withheld, repositories).read_now()
+    masker = Masker(workspace.main.secret_files, survey.withheld, repositories)
+    masker.read_files()
+    if not is_confined:
+        masker.read_history()
+    return masker
 
 
 def masked_output(root: Path, settings: Settings) -> CommandOutput:
     """For a command that the user runs in the workspace `root`, and whose output a model will read."""
     workspace = Workspace(str(root), settings_for(root, settings))
-    return CommandOutput(masker_for(workspace, Survey.of(workspace)))
+    return CommandOutput(masker_for(workspace, Survey.of(workspace), is_confined=False))

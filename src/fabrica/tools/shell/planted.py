@@ -56,7 +56,7 @@ class Planted:
 
     def _look(self) -> list[Path]:
         """Git can work in a folder that cannot be listed, so one that has become so is made readable first."""
-        survey = Survey.of(self._workspace)
+        survey = Survey.of(self._workspace, with_files=False)
         for path in set(survey.withheld) - self._withheld:
             self._withheld.add(path)
             with suppress(OSError):

@@ -20,17 +20,18 @@ class Survey:
     repositories: list[Repository] = field(default_factory=list)
 
     @classmethod
-    def of(cls, workspace: Workspace) -> "Survey":
+    def of(cls, workspace: Workspace, *, with_files: bool = True) -> "Survey":
+        """Without files, `withheld` has only folders, and it takes a fraction of the time."""
         survey = cls()
         for folder in workspace.folders:
-            survey._look_through(folder)
+            survey._look_through(folder, with_files)
         around = [Repository.around(folder.root) for folder in workspace.folders]
         inside = [Repository(path.parent) for path in survey.protected if path.name == GIT]
         found = dict.fromkeys(each for each in (*around, *inside) if each)
         survey.repositories = [each for each in found if os.path.isfile(each.git_folder / "HEAD")]
         return survey
 
-    def _look_through(self, folder: Folder) -> None:
+    def _look_through(self, folder: Folder, with_files: bool) -> None:
         root = os.path.join(folder.root, "")
         pending = [""]
         while pending:
@@ -48,7 +49,7 @@ class Survey:
                 name = f"{prefix}{entry.name}/" if leads_to_folder else prefix + entry.name
                 if entry.name.casefold() in PROTECTED_NAMES or entry.name in HOOK_NAMES:
                     self.protected.append(Path(entry.path))
-                if name in folder.secret_files:
+                if (with_files or is_folder) and name in folder.secret_files:
                     self.withheld.append(entry.path)
                 elif is_folder and entry.name not in (GIT, *_PACKAGE_FOLDERS):
                     pending.append(name)
