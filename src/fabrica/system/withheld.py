@@ -6,11 +6,13 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from fabrica.core.threads import is_abandoned
 from fabrica.system.files import text_of
 from fabrica.system.paths import is_repository, project_top
 from fabrica.system.process import run_process, search_path
@@ -228,7 +230,10 @@ def _git(top: Path, *arguments: str, stdin: bytes = b"", with_index: bool = Fals
     if not with_index:
         env["GIT_INDEX_FILE"] = "/nonexistent"
     with suppress(OSError):
-        return run_process(command, env=env, stdin=stdin, timeout=_GIT_SECONDS, max_output=2**28).stdout
+        result = run_process(command, env=env, stdin=stdin, timeout=_GIT_SECONDS, max_output=2**28)
+        if is_abandoned():  # else a part of the answer would be cached, and the rest never masked
+            raise CancelledError
+        return result.stdout
     return b""
 
 
