@@ -30,8 +30,8 @@ class _Item(Record):
         Under `received` are the fields that a model's item came with and that its attributes do not hold, such as
         `status`, by the name of that model. They are stored with it, and sent back to that model alone.
 
-        Under `briefing`, a model that can be told of a change in a new message notes the instructions and tools that
-        it wrote the item under. Only a session stores that, since a history's JSON may be shown to an end user.
+        Under `briefing`, a model that can be told of a change in a new message notes the tools that it wrote the
+        item under, and a digest of the instructions. A session stores that; a history's JSON does not.
         """
         return {}
 

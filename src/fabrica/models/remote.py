@@ -142,7 +142,10 @@ class RemoteModel(Model):
         if not served.lower().startswith(attempt.model.lower()):  # more than a date was added
             self.dialect.warn_once(served, f"The provider had {served} answer instead of {attempt.model}.")
         self.dialect.review(attempt.request, response)
-        return self._billed(self.dialect.annotated(attempt.request, response), attempt.request)
+        if attempt.briefing and response.items:
+            first = response.items[0].with_memo(briefing=attempt.briefing)
+            response = replace(response, items=(first, *response.items[1:]))
+        return self._billed(response, attempt.request)
 
     def _billed(self, response: ModelResponse, request: ModelRequest) -> ModelResponse:
         response = self.priced(response)

@@ -1,4 +1,4 @@
-"""New tools or instructions are said in a new message, so a continued conversation stays cached."""
+"""New tools and further instructions are said in a new message, so a continued conversation stays cached."""
 
 import json
 import random
@@ -9,6 +9,7 @@ import pytest
 
 from fabrica import Agent, history_from_json, history_to_json
 from fabrica.models import ChatModel, CodexModel, ResponsesModel
+from fabrica.system import paths
 from fabrica.testing import Fault, LoopbackChatGPT, Reply
 
 LONG = "word " * 1600  # 2,000 tokens
@@ -94,18 +95,29 @@ def test_a_tool_that_is_gone_does_not_run_and_can_come_back(route):
     ]
 
 
-def test_instructions_are_extended_replaced_and_withdrawn(route):
+def test_further_instructions_follow_in_a_new_message(route):
     route.script(then="Yes.")
-    turn("Be brief.", prompt=LONG)
-    for instructions in ("Be brief.\n\nUse French.", "Be brief.\n\nUse French.", "Be briefer.", ""):
+    turn(prompt=LONG)
+    for instructions in ("Be brief.", "Be brief.\n\nUse French.", "Be brief.\n\nUse French."):
         turn(instructions)
     assert_all_cached(route)
-    assert route.requests[-1].instructions == "Be brief."
-    assert said(route.requests[-1]) == [
-        "Follow these instructions too:\n\nUse French.",
-        "Your earlier instructions no longer hold. From now on, follow these:\n\nBe briefer.",
-        "Your earlier instructions no longer hold.",
-    ]
+    sent = [item["content"][0]["text"] for item in route.requests[-1].items if item["role"] == "developer"]
+    assert sent == ["Follow these instructions too:\n\nBe brief.", "Follow these instructions too:\n\nUse French."]
+
+
+@pytest.mark.parametrize(
+    "instructions", ["", "Be brief.", "Be brief.\nThe PIN is 4321.", "Be brief.\nThe PIN is 12345"]
+)
+def test_what_was_taken_out_of_the_instructions_is_neither_sent_nor_stored(backend, instructions):
+    backend.script(then="Yes.")
+    turn("Be brief.", prompt=LONG)
+    turn("Be brief.\nThe PIN is 1234")
+    for _ in range(2):
+        turn(instructions)
+        assert (backend.requests[-1].instructions, said(backend.requests[-1])) == (instructions, [])
+    assert backend.usages[-1].cached_tokens == backend.usages[-2].input_tokens
+    stored = b"".join(path.read_bytes() for path in paths.data_dir().glob("sessions.db*") if path.is_file())
+    assert b"Go on." in stored and b"The PIN" not in stored
 
 
 def test_flags_of_a_continued_session(backend, cli):
@@ -114,11 +126,13 @@ def test_flags_of_a_continued_session(backend, cli):
     skill.write_text("---\nname: cents\ndescription: Money.\n---\n# Cents\n\nKeep amounts in cents.\n")
     backend.script(then="Yes.")
     assert cli("run", "--session", "kept", LONG).exit_code == 0
-    for flags in (("--tools", "read"), ("--skill", "cents"), ("--instructions", "Be brief.")):
+    flags = []
+    for flag in (("--tools", "read"), ("--instructions", "Be brief."), ("--skill", "cents")):
+        flags += flag
         assert cli("run", "--session", "kept", *flags, "Go on.").exit_code == 0
     assert_all_cached(backend)
     assert "read_file" in added(backend.requests[-1])[0]
-    assert "Keep amounts in cents." in said(backend.requests[2])[-1] and "Be brief." in said(backend.requests[3])[-1]
+    assert "Be brief." in said(backend.requests[2])[-1] and "Keep amounts in cents." in said(backend.requests[3])[-1]
 
 
 def test_a_tool_that_is_defined_anew_opens_the_conversation_again(route):
@@ -135,19 +149,11 @@ def test_a_tool_that_is_defined_anew_opens_the_conversation_again(route):
     assert route.usages[-1].cached_tokens == route.usages[-2].input_tokens
 
 
-def test_an_agent_that_takes_over_sees_nothing_of_the_first_ones_role(backend):
+def test_an_agent_that_takes_over_sees_none_of_the_first_ones_tools(backend):
     backend.script(Reply.call("transfer_to_clerk"), "Done.")
     clerk = Agent("You add.", name="clerk", tools=[add])
-    assert Agent("You greet.", tools=[clerk.as_handoff()]).run_sync(LONG).agent == "clerk"
+    assert Agent(tools=[clerk.as_handoff()]).run_sync(LONG).agent == "clerk"
     assert (backend.requests[1].instructions, said(backend.requests[1])) == ("You add.", [])
-
-
-def test_instructions_that_change_with_every_turn_do_not_pile_up(backend):
-    backend.script(then="Yes.")
-    history = ()
-    for number in range(5):
-        history = Agent(f"{number} {LONG}").run_sync("Go on.", history=history).history
-    assert (backend.requests[-1].instructions[0], said(backend.requests[-1])) == ("4", [])
 
 
 def test_a_refusal_of_the_added_tools_costs_the_user_nothing(backend):
@@ -161,7 +167,7 @@ def test_a_refusal_of_the_added_tools_costs_the_user_nothing(backend):
     assert len(backend.refusals) == refusals > 0
 
 
-def test_a_historys_json_does_not_reveal_the_instructions(backend):
+def test_a_history_with_an_added_tool_goes_on_from_its_json(backend):
     backend.script("Hello.", ADD, "12", "Yes.")
     history = Agent("A secret.", tools=[now]).run_sync(LONG).history
     agent = Agent("A secret.", tools=[now, add])
@@ -179,14 +185,14 @@ def test_other_servers_get_only_the_present_tools_and_instructions(backend, kind
     assert len(backend.requests[-1].json["tools"]) == 2 and b"Be brief." not in body and b"additional_tools" not in body
 
 
-@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize("seed", [0, 3])
 def test_no_order_of_changes_models_and_compactions_is_refused(route, seed):
     draw = random.Random(seed)
     history = ()
     for _ in range(12):
         tools = draw.sample([now, read], draw.randint(0, 2))
         model = draw.choice(["gpt-6.2-sol", "gpt-6.2-sol", "gpt-6-luna"])
-        agent = Agent(draw.choice(["", "One.", "One.\nTwo."]), tools=tools, model=model, compact_at=5000)
+        agent = Agent(draw.choice(["One.", "One.", "One.", "One.\nTwo."]), tools=tools, model=model, compact_at=5000)
         calls = [(tool.__name__, {}) for tool in tools]
 
         def reply(request, calls=calls):

@@ -22,11 +22,18 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=di
 
 @dataclass(frozen=True)
 class Body:
-    """A request's JSON object. Its last member, `key`, lists the conversation's `items`, which are already encoded."""
+    """A request's JSON object. Its last member, `key`, lists the conversation's `items`, which are already encoded.
+
+    Attributes:
+        briefing: What the response must note, if the instructions or the tools are new: see `briefing.py`.
+        encode_output: Gives the response's items as the next request will hold them, where a socket needs that.
+    """
 
     fields: Mapping[str, Any]
     key: str
     items: list[bytes]
+    briefing: Mapping[str, Any] | None = None
+    encode_output: Callable[[Sequence[Item]], list[bytes]] | None = None
 
     def encode(self) -> bytes:
         """The history is copied once, and only here."""
@@ -72,10 +79,6 @@ class Dialect(ABC):
 
     def review(self, request: ModelRequest, response: ModelResponse) -> None:  # noqa: B027
         """Warn of, or raise for, whatever is wrong with a response that the server calls a success."""
-
-    def annotated(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
-        """`response`, with whatever later requests must know of this one in the memos of its items."""
-        return response
 
     def with_options(self, fields: dict[str, Any], request: ModelRequest, model: str) -> dict[str, Any]:
         """`fields`, then `extra_body`, then the request's settings."""

@@ -1,24 +1,26 @@
-"""Telling a model of new instructions or tools without editing the past, so that the prompt cache holds. No I/O.
+"""Telling a model of new tools or further instructions without editing the past, so that the cache holds. No I/O.
 
 The first item of a response notes the instructions and tools that it was written under, if they were new. From those
 notes every later request is built the same way: it opens as the conversation did, and each change follows where it
-was made. A history that has lost its notes simply opens with today's.
+was made. A history that has lost its notes simply opens with today's. So does one whose instructions were replaced,
+since the model must no longer see what was taken out of them.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 from fabrica.core.codec import encode_item
 from fabrica.core.messages import BRIEFING, Item, Message, ToolCallRequest
+from fabrica.core.ports import ModelRequest
 from fabrica.models.dialects.base import encode
 
 Tools = Mapping[str, Mapping[str, Any]]  # as they are on the wire, by name
 
 _LEAST_CACHED_BYTES = 4096
-_MORE = "Follow these instructions too:"
-_REPLACED = "Your earlier instructions no longer hold."
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,9 @@ class Briefing:
         return self.tools == other.tools or _agree(self.tools, other.tools)
 
     def note(self, *, opens: bool) -> dict[str, Any]:
-        """For an item's memo. The keys are a stored format."""
-        return {"instructions": self.instructions, "tools": dict(self.tools), "opens": opens}
+        """For an item's memo. The keys are a stored format. Instructions may hold private data, so they stay out."""
+        instructions = {"length": len(self.instructions), "digest": _digest(self.instructions)}
+        return {**instructions, "tools": dict(self.tools), "opens": opens}
 
 
 @dataclass(frozen=True)
@@ -48,16 +51,18 @@ class Change:
     text: str
 
 
-def briefings_in(items: Sequence[Item]) -> list[Briefing]:
-    """The one that opens the conversation, and those that have followed it."""
+def briefings_in(request: ModelRequest) -> list[Briefing]:
+    """The one that opens the conversation, and those since. Empty unless the request's instructions extend theirs."""
+    notes = [(at, item.memo[BRIEFING]) for at, item in enumerate(request.items) if BRIEFING in item.memo]
     found: list[Briefing] = []
-    for at, item in enumerate(items):
-        if BRIEFING in item.memo:
-            note = item.memo[BRIEFING]
-            if note["opens"]:
-                found.clear()
-            found.append(Briefing(start_of_request(items, at), note["instructions"], note["tools"]))
-    return found
+    for at, note in reversed(notes):
+        instructions = request.instructions[: note["length"]]
+        if _digest(instructions) != note["digest"]:
+            return []
+        found.append(Briefing(start_of_request(request.items, at), instructions, note["tools"]))
+        if note["opens"]:
+            break
+    return found[::-1]
 
 
 def start_of_request(items: Sequence[Item], end: int) -> int:
@@ -76,15 +81,15 @@ def may_follow(past: Sequence[Briefing], new: Briefing, items: Sequence[Item]) -
     added = new.tools.keys() - declared.keys()
     if any(isinstance(item, ToolCallRequest) and item.tool_name in added for item in items):
         return False  # the server would look for those calls in the namespace of an added tool
-    if _addition(latest, new) is None and latest.tools.keys() - new.tools.keys():
-        return False  # this is another agent, as after a handoff, and it should see nothing of the former's role
-    outdated = sum(len(encode(tool)) for name, tool in declared.items() if name not in new.tools)
-    for before, after in pairwise([*past, new]):
-        if _addition(before, after) is None:
-            outdated += len(encode(before.instructions))
+    addition = new.instructions.removeprefix(latest.instructions)
+    if addition and latest.instructions and not addition.startswith("\n"):
+        return False  # their last line has changed
+    if addition and latest.tools.keys() - new.tools.keys():
+        return False  # this is another agent, as after a handoff, and it should not see the former's tools
+    gone = sum(len(encode(tool)) for name, tool in declared.items() if name not in new.tools)
     history = sum(len(encode(encode_item(item))) for item in items)
     opening = len(encode([past[0].instructions, past[0].tools]))
-    return outdated <= history and opening + history >= _LEAST_CACHED_BYTES
+    return gone <= history and opening + history >= _LEAST_CACHED_BYTES
 
 
 def changes(briefings: Sequence[Briefing]) -> list[Change]:
@@ -97,23 +102,17 @@ def changes(briefings: Sequence[Briefing]) -> list[Change]:
             paragraphs.append(f"These tools are gone, so do not call them: {', '.join(sorted(gone))}.")
         if back := declared & (after.tools.keys() - before.tools.keys()):
             paragraphs.append(f"These tools are available again: {', '.join(sorted(back))}.")
-        addition = _addition(before, after)
-        if addition is None:
-            paragraphs.append(f"{_REPLACED} From now on, follow these:" if after.instructions else _REPLACED)
-            paragraphs.append(after.instructions)
-        elif addition:
-            paragraphs += [_MORE, addition]
+        if addition := after.instructions.removeprefix(before.instructions).strip():
+            paragraphs += ["Follow these instructions too:", addition]
         tools = [tool for name, tool in after.tools.items() if name not in declared]
-        found.append(Change(after.at, tools, "\n\n".join(paragraphs).strip()))
+        found.append(Change(after.at, tools, "\n\n".join(paragraphs)))
         declared.update(after.tools)
     return found
 
 
-def _addition(before: Briefing, after: Briefing) -> str | None:
-    """The lines that were added at the end of the instructions. None if they have changed in another way."""
-    if before.instructions and not f"{after.instructions}\n".startswith(f"{before.instructions}\n"):
-        return None
-    return after.instructions.removeprefix(before.instructions).strip()
+@lru_cache(maxsize=32)
+def _digest(instructions: str) -> str:
+    return hashlib.sha256(encode(instructions)).hexdigest()
 
 
 def _agree(ours: Tools, theirs: Tools) -> bool:

@@ -1,7 +1,7 @@
 """Requests of the Responses API, as the subscription's routes and compatible servers take them. No I/O."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -68,7 +68,8 @@ class ResponsesDialect(Dialect):
         self._takes_changes = True  # likewise
 
     def body(self, request: ModelRequest, model: str) -> Body:
-        briefings = self._briefings(request, briefings_in(request.items))
+        noted = briefings_in(request) if self.instructions_in_input else []
+        briefings = self._briefings(request, noted)
         instructions = briefings[0].instructions
         fields: dict[str, Any] = {
             "model": model,
@@ -91,7 +92,12 @@ class ResponsesDialect(Dialect):
         fields = self.with_options(fields, request, model)
         if verbosity := fields.pop("verbosity", None):
             fields["text"] = {**fields.get("text", {}), "verbosity": verbosity}
-        return Body(fields, "input", opening + self._encoder(request, model, briefings).encode_all())
+        note = None
+        is_noted = len(noted) == len(briefings) and noted[-1].says_the_same(briefings[-1])
+        if self.instructions_in_input and not is_noted:
+            note = briefings[-1].note(opens=len(briefings) == 1)
+        encoder = self._encoder(request, model, briefings)
+        return Body(fields, "input", opening + encoder.encode_all(), note, encoder.encode)
 
     def reader(self, model: str) -> ResponsesReader:
         return ResponsesReader(model, self._author(model))
@@ -104,18 +110,8 @@ class ResponsesDialect(Dialect):
                 "the settings before it have changed. The model may think parts of the task through again.",
             )
 
-    def annotated(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
-        if not (self.instructions_in_input and response.items):
-            return response
-        noted = briefings_in(request.items)
-        briefings = self._briefings(request, noted)
-        if len(noted) == len(briefings) and noted[-1].says_the_same(briefings[-1]):
-            return response
-        first = response.items[0].with_memo(briefing=briefings[-1].note(opens=len(briefings) == 1))
-        return replace(response, items=(first, *response.items[1:]))
-
     def adapt(self, error: ModelError, request: ModelRequest, model: str) -> bool:
-        briefings = self._briefings(request, briefings_in(request.items))
+        briefings = self._briefings(request, briefings_in(request))
         if error.code == "invalid_encrypted_content":
             key = self._encoder(request, model, briefings).key
             for item in request.items:
@@ -227,13 +223,16 @@ class _ItemEncoder:
         pieces = []
         start = 0
         for change in self.changes:
-            pieces += encoded_items(self.items[start : change.at], self.key, self._encode)
+            pieces += self.encode(self.items[start : change.at])
             if change.tools:
                 pieces.append(encode({"type": "additional_tools", "role": "developer", "tools": change.tools}))
             if change.text:
                 pieces.append(_developer_message(change.text))
             start = change.at
-        return pieces + encoded_items(self.items[start:], self.key, self._encode)
+        return pieces + self.encode(self.items[start:])
+
+    def encode(self, items: Sequence[Item]) -> list[bytes]:
+        return encoded_items(items, self.key, self._encode)
 
     def _encode(self, item: Item) -> bytes:
         wire = self._wire(item)

@@ -1,13 +1,14 @@
 """What every transport is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from fabrica.core.errors import ModelError
 from fabrica.core.ports import ModelEvent, ModelRequest
 from fabrica.models.account import Account, Headers
-from fabrica.models.dialects.base import Dialect, StreamReader
+from fabrica.models.dialects.base import Body, Dialect, StreamReader
 
 
 @dataclass
@@ -19,6 +20,7 @@ class Attempt:
     reader: StreamReader
     headers: Headers = field(default_factory=dict, repr=False)  # error reporters show a traceback's variables
     is_authorized: bool = False  # the account gave its headers
+    briefing: Mapping[str, Any] | None = None  # of the body that was sent
 
 
 class Transport(ABC):
@@ -41,3 +43,8 @@ class Transport(ABC):
     @abstractmethod
     def adapt(self, attempt: Attempt, error: ModelError) -> bool:
         """Send the next attempt in another way, if this way may have caused `error`. Returns whether at once."""
+
+    def _body(self, attempt: Attempt) -> Body:
+        body = self.dialect.body(attempt.request, attempt.model)
+        attempt.briefing = body.briefing
+        return body

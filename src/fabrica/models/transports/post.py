@@ -48,7 +48,7 @@ class Post(Transport):
         from fabrica.system import http
 
         headers = {**BASE_HEADERS, "accept": "text/event-stream", **attempt.headers}
-        body = await self._compression.apply(self.dialect.body(attempt.request, attempt.model).encode())
+        body = await self._compression.apply(self._body(attempt).encode())
         if self._compression.in_use:
             headers["content-encoding"] = "zstd"
         items = len(attempt.request.items)

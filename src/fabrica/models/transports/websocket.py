@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fabrica.core.context import RunContext
@@ -91,7 +91,7 @@ class WebSocket(Transport):
 
         is_kept = False
         try:
-            body = self.dialect.body(attempt.request, attempt.model)
+            body = self._body(attempt)
             news = connection.chain.shortened(body) if connection.chain else body
             frame = self._frame(news)
             with http.socket_failures(self.url, self.idle_timeout):
@@ -162,9 +162,9 @@ class WebSocket(Transport):
         calls = response.tool_calls
         if not (connection.socket.is_open and (calls or not response.end_turn or _is_conversation(request))):
             return False
-        items = (*request.items, *self.dialect.annotated(request, response).items)
-        answered = self.dialect.body(replace(request, items=items), attempt.model)
-        connection.chain = Chain(attempt.reader.response_id, replace(sent, items=answered.items))
+        assert sent.encode_output
+        answered = Body(sent.fields, sent.key, sent.items + sent.encode_output(response.items))
+        connection.chain = Chain(attempt.reader.response_id, answered)
         connection.open_call = calls[-1].call_id if calls else None
         connection.become_idle(_TOOL_SECONDS if calls else _TURN_SECONDS)
         return True
