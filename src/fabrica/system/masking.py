@@ -25,11 +25,11 @@ _MAX_PREFIXES = 6
 class Masker:
     """Make one for each call or command: it finds the withheld files when it is first used, and keeps what they held.
 
-    `files` and `repositories` are withheld files and Git work trees that the caller knows of, beside the project's.
+    A caller that has looked through the workspace gives all its withheld `files`, and its `repositories`.
     """
 
     def __init__(
-        self, secret_files: SecretFiles, files: Sequence[str | Path] = (), repositories: Sequence[Path] = ()
+        self, secret_files: SecretFiles, files: Sequence[str | Path] | None = None, repositories: Sequence[Path] = ()
     ) -> None:
         self._secret_files = secret_files
         self._files = files

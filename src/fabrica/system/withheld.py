@@ -91,9 +91,14 @@ class Withheld:
             self.words[found] = max(words, key=len)
 
 
-def on_disk(secret_files: SecretFiles, more: Sequence[str | Path]) -> Iterator[Withheld]:
-    """The logins, the project's withheld files, and `more`. Those with a secret's name come first: they are small."""
-    paths = dict.fromkeys([*_files_in([*secret_files.logins, *more]), *_scan(secret_files)])
+def on_disk(secret_files: SecretFiles, known: Sequence[str | Path] | None) -> Iterator[Withheld]:
+    """The logins and the project's withheld files. Those with a secret's name come first: they are small.
+
+    If `known` is given, it has all that are below the root, so a root that is the whole project is not looked through.
+    """
+    is_whole = known is not None and project_top(secret_files.root) == secret_files.root
+    found = [] if is_whole else _scan(secret_files)
+    paths = dict.fromkeys([*_files_in([*secret_files.logins, *(known or ())]), *found])
     room = _MAX_BYTES
     for path in sorted(paths, key=lambda path: not is_secret_file(path)):
         if not os.path.isfile(path):
