@@ -14,6 +14,11 @@ def last_lines(shown, count=3):
     return [line for line in shown.splitlines() if line][-count:]
 
 
+def count_questions(shown):
+    """Answered or open. The next may have the keyboard before anyone sees that the last has lost it."""
+    return shown.count("?") + shown.count("answer:")
+
+
 def is_idle(shown):
     lines = last_lines(shown)
     return lines[-2:-1] == ["›"] and not re.search("Esc stops|↳", "".join(lines))
@@ -62,10 +67,10 @@ class Terminal:
     def answer(self, question, typed):
         """Wait until `question` has the keyboard, and answer it."""
         self._wait(lambda shown: "Enter answers" in shown and f"{question}\n" in "\n".join(last_lines(shown, 12)))
-        before = self.text().count(question)
+        before = count_questions(self.text())
         self.type(typed)
         self.press("Enter")
-        self._wait(lambda shown: "Enter answers" not in shown or shown.count(question) > before)
+        self._wait(lambda shown: "Enter answers" not in shown or count_questions(shown) > before)
 
     def say(self, text, until):
         self.wait_for_prompt()

@@ -16,6 +16,7 @@ import pytest
 from fabrica import Agent, Rate, Usage
 from fabrica.batch import Temporal, run_batch, serve_batches
 from fabrica.testing import Fault, LoopbackChatGPT, Reply, ScriptedModel
+from tests.released.samples import with_released
 from tests.support import code_blocks, fabrica, program, require_loopback_only, wait_until
 from tests.support.batches import (
     PNG,
@@ -388,10 +389,11 @@ async def test_mutual_tls_and_namespaces(address):
     proxy.close()
 
 
-def test_the_python_example(address, backend):
+@pytest.mark.parametrize("page", with_released("docs/background/scale.md"))
+def test_the_python_example(address, backend, page):
     backend.script(then="fine")
     write_prompts("prompts.jsonl", 3)
-    serving, sending = (each.replace("localhost:7233", address) for each in code_blocks("docs/background/scale.md"))
+    serving, sending = (each.replace("localhost:7233", address) for each in code_blocks(page))
     with subprocess.Popen([sys.executable, "-c", serving]) as process:
         try:
             exec(sending, {})
