@@ -96,13 +96,15 @@ def test_programs_on_the_path_work_with_what_they_need(home, tmp_path, monkeypat
     install(home / "js/node_modules/cli/bin/cli", f"cat {home}/js/node_modules/dependency/index")
     needs = [tmp_path / "jdk/conf/security", tmp_path / "jdk/lib/modules", home / "apps/zig-1/lib/std"]
     make(dict.fromkeys([*needs, home / "js/node_modules/dependency/index", home / "apps/other"], ""))
+    install(home / ".asdf/shims/legacy", "grep yes ~/.asdfrc")
+    make({home / ".asdfrc": "legacy_version_file = yes"})
     make({"../.tool-versions": "tool 1.2", "../node_modules/hoisted/index.js": ""})
     (home / "bin").mkdir()
     (home / "bin/zig").symlink_to("../apps/zig-1/zig")
     (home / "bin/cli").symlink_to(home / "js/node_modules/cli/bin/cli")
     (home / "current").symlink_to(tmp_path / "jdk")
     monkeypatch.setenv("PATH", f"{home}/.asdf/shims:{home}/current/bin:{home}/scripts:{home}:{os.environ['PATH']}")
-    programs = ["tool", "jay", "zig", "plain", "cli", "cat ../node_modules/hoisted/index.js"]
+    programs = ["tool", "legacy", "jay", "zig", "plain", "cli", "cat ../node_modules/hoisted/index.js"]
     assert Shell().succeeding(*programs, "cat ~/apps/other") == programs
 
 
