@@ -42,7 +42,8 @@ async def async_tool(n: int) -> int:
 def gauges():
     gc.collect()
     megabytes = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-    return megabytes, len(os.listdir("/proc/self/fd")), threading.active_count(), len(gc.get_objects())
+    objects = len(gc.get_objects()) + gc.get_freeze_count()
+    return megabytes, len(os.listdir("/proc/self/fd")), threading.active_count(), objects
 
 
 async def test_nothing_grows(home, quick_retries, caplog):
