@@ -11,7 +11,7 @@ from fabrica.sessions.store import Store
 from fabrica.system.sandbox.enclosure import enclosures_folder
 from tests.support.trees import state
 from tests.support.turns import Turn, changed, never, sh, text, turn, undo
-from tests.support.workspace import commit_all
+from tests.support.workspace import commit_all, make
 
 
 def kept_bytes():
@@ -132,6 +132,15 @@ def test_a_file_in_a_read_only_folder_is_put_back(as_ordinary_user, monkeypatch)
 def test_a_folder_that_a_command_has_closed_is_named(as_ordinary_user):
     sh("mkdir docs; echo mine > docs/file")
     assert turn("echo agent > docs/file; chmod 0 docs").lost == undo().lost == ["docs/"]
+
+
+def test_a_secret_that_the_user_opens_to_commands_is_covered(home, monkeypatch):
+    monkeypatch.setattr(scan, "CLOCK_TICK_NS", -(10**9))
+    sh("echo OPEN > .env.test; echo CLOSED > .env")
+    turn("true")
+    make({home / ".config/fabrica/config.toml": f'sandbox_paths = ["{Path.cwd()}/.env.test"]'})
+    assert changed(turn("rm .env.test")) == undo().restored == [".env.test"]
+    assert text(".env.test") == "OPEN\n" and b"CLOSED" not in kept_bytes()
 
 
 def test_a_link_with_a_secrets_name_is_covered(home):

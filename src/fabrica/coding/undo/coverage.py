@@ -2,6 +2,7 @@
 
 import os
 import stat
+import zlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -72,14 +73,20 @@ class Place:
 
 
 class Coverage:
-    """Secret and excluded files are copied only `with_secrets`: when a program is about to run that can reach them."""
+    """Secret and excluded files are copied only when a program is about to run that can reach them.
+
+    That is all of them `with_secrets`, and else those that the user has opened to the sandbox.
+    """
 
     def __init__(self, root: Path, settings: Settings | None, store: Path, *, with_secrets: bool = False) -> None:
         settings = settings_for(root, settings)
         self._secret_files = SecretFiles(root, settings)
         self._private = {str(path) for path in (*private_paths(settings), os.path.realpath(store), enclosures_folder())}
         self._with_secrets = with_secrets
-        self.stamp = hash((index_stamp(Repository.around(root)), with_secrets))  # while it holds, so do the answers
+        self._opened = paths.resolved(settings.sandbox_paths)
+        opened_stamp = zlib.crc32(os.fsencode("\0".join(self._opened)))
+        # While it holds, so do the answers.
+        self.stamp = hash((index_stamp(Repository.around(root)), with_secrets, opened_stamp))
 
     def overlooks(self, place: Place, name: str, status: os.stat_result) -> bool:
         """Whether this is no part of the project, so that a change to it is not even named."""
@@ -107,7 +114,7 @@ class Coverage:
         is_secret = not stat.S_ISLNK(status.st_mode) and location in self._secret_files  # a link holds only a path
         if name.casefold() == ".git" or (is_secret and self._secret_files.is_login(location)):
             return False
-        is_withheld = is_secret and not (self._with_secrets or kept_before)
+        is_withheld = is_secret and not (self._with_secrets or kept_before or location in self._opened)
         if is_withheld or place.kind == "generated" or status.st_size > MAX_FILE_BYTES:
             return place.tracks(name)
         return True
