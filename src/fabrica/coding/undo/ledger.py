@@ -73,7 +73,7 @@ class Ledger:
     def set_position(self, root: Path, entry: int) -> None:
         """Say how far the conversation is. After a fork, it may be less far than when earlier changes were made."""
         if entry < self._entry:
-            self.connection.execute("UPDATE changes SET entry = ?1 WHERE entry > ?1", (entry,))
+            self.connection.execute("UPDATE changes SET entry = ? WHERE entry > ?", (entry, entry))
         self.root = str(root)
         self._entry = entry
         self.connection.execute("UPDATE workspace SET root = ?, entry = ?", (os.fsencode(root), entry))
