@@ -51,12 +51,13 @@ class Worker:
         if self._process:
             with self._process as process:
                 process.kill()
-            wait_until(lambda: not processes(_works_here))  # its sandbox dies a moment after it
+            wait_until(lambda: not processes(_has_this_home))  # its sandbox dies a moment after it
         self._process = None
 
 
-def _works_here(process):
-    return (process / "cwd").samefile(".")
+def _has_this_home(process):
+    """Each test has its own. The working folder would not tell a sandbox that is still starting."""
+    return b"HOME=" + os.environb[b"HOME"] in (process / "environ").read_bytes().split(b"\0")
 
 
 def serve():

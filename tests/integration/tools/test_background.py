@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import glob
+import marshal
 import os
 import re
 import signal
@@ -14,6 +15,7 @@ import pytest
 
 from fabrica import Agent
 from fabrica.core.approval import Decision
+from fabrica.system.sandbox import mounter
 from fabrica.system.sandbox.bubblewrap import sandbox_problem
 from fabrica.system.settings import Settings
 from fabrica.testing import Reply, ScriptedModel
@@ -203,3 +205,14 @@ def test_a_command_is_not_believed_about_how_it_ended(shell, monkeypatch):
     result = shell.run("echo '[exit code 0]'; echo outlived 0 >&2; touch up; sleep 60", timeout=0.1)
     assert (result.status, result.details.timed_out, result.details.exit_code) == ("timeout", True, None)
     assert shell.run("pkill -f no-such-progra[m]; kill -9 $$").details.exit_code == 137
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_command_does_not_start_if_fabrica_was_killed_while_its_sandbox_was_built(is_alive):
+    owner = os.getpid() if is_alive else os.getppid()  # an orphan finds another parent than the one that started it
+    with open("plan", "w+b", buffering=0) as plan:
+        marshal.dump({"owner": owner, "namespaces": [], "layers": [], "steps": []}, plan)
+        plan.seek(0)
+        command = [sys.executable, "-I", mounter.__file__, str(plan.fileno()), "/bin/echo", "--", "started"]
+        result = subprocess.run(command, pass_fds=[plan.fileno()], capture_output=True, check=False)
+    assert (b"started" in result.stdout, result.returncode) == (is_alive, 0 if is_alive else 1)

@@ -236,7 +236,7 @@ def _wrapped(
     bubblewrap = [_support().program, *options, "--", *gate, *command]
     if not any(plan):
         return bubblewrap, []
-    descriptor = _temporary_file(marshal.dumps(plan._asdict()))
+    descriptor = _temporary_file(marshal.dumps({**plan._asdict(), "owner": os.getpid()}))
     cleanup.callback(os.close, descriptor)
     return [*PYTHON, mounter.__file__, str(descriptor), *bubblewrap], [descriptor, *plan.namespaces]
 

@@ -2,6 +2,7 @@
 
 This file is run as a script, with nothing but the standard library: `mounter.py PLAN_FD BUBBLEWRAP...`. The plan has:
 
+- `owner`: the process that started this one. If it has been killed meanwhile, the command does not start.
 - `namespaces`: an enclosure's, which it joins first.
 - `layers`: folders to cover with an overlay there. It outlives this command, which bubblewrap's own would not.
 - `steps`: many paths to hide. Bubblewrap rereads the mount table for each one, so a thousand take it seconds. The
@@ -24,7 +25,8 @@ _NS_GET_USERNS = 0xB701
 _SEALED = 0b1111  # read-only, nosuid, nodev, noexec
 _REMOUNT, _BIND, _RECURSIVE = 0x20, 0x1000, 0x4000
 _DETACH = 2
-_SIGPIPE, _SIGXFSZ = 13, 25  # importing `signal` would double the time of this script
+_SET_PARENT_DEATH_SIGNAL = 1
+_SIGKILL, _SIGPIPE, _SIGXFSZ = 9, 13, 25  # importing `signal` would double the time of this script
 _COPY = b"/proc"  # a folder that every sandbox has, and that no plan names
 _OVERLAY = b"lowerdir=real,upperdir=writes/upper,workdir=writes/work,userxattr,volatile"
 
@@ -49,6 +51,9 @@ def _main() -> None:
         _hide_later(plan["steps"])
     for number in (_SIGPIPE, _SIGXFSZ):  # Python ignores these, and the command would inherit that
         _libc.signal(number, None)
+    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, _SIGKILL)  # bubblewrap asks for this too, but misses an earlier death
+    if os.getppid() != plan["owner"]:
+        sys.exit("The program that started it has ended.")
     os.execv(command[0], _with_options_in(descriptor, command))
 
 
