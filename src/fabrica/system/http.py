@@ -6,10 +6,8 @@ A failure of the network is a `ModelError`. Import this module where it is used:
 import asyncio
 import http.client
 import io
-import resource
 import ssl
-import weakref
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -19,16 +17,16 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from fabrica.core.errors import ConfigurationError, ModelError
+from fabrica.system.loops import loop_local
+from fabrica.system.pool import Pool
 from fabrica.system.routes import Address, check_open_files, parse_url, proxy_for, tls_context
 from fabrica.system.websocket import Socket
 
 _CONNECT_SECONDS = 30.0
-_KEEP_ALIVE_SECONDS = 60.0
 _DRAIN_SECONDS = 1.0
 _CHUNK_BYTES = 2**20
 _HANDSHAKE_SECONDS = 15.0
 _MAX_MESSAGE_BYTES = 64 * 2**20
-_MAX_SOCKETS = 256
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # the second from OpenSSL 3.2 on
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, UnicodeError)
 _CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -48,7 +46,7 @@ async def request(
     if not all(value.isascii() and value.isprintable() for value in headers.values()):
         raise ConfigurationError("A key or token holds a line break or non-ASCII text. Copy it again.")
     address = parse_url(url)
-    route = _Route(await _pool(), address, proxy_for(address), idle_timeout)
+    route = _Route(loop_local(Pool), address, proxy_for(address), idle_timeout)
     await route.pool.slots.acquire()
     try:
         return Reply(await route.send(method, headers, body, resend and address in route.pool.answered), route)
@@ -62,7 +60,7 @@ async def open_socket(url: str, headers: Mapping[str, str], *, timeout: float) -
 
     A failure is not `retryable`: nothing was asked, so the caller can turn to a POST at no cost.
     """
-    pool = await _pool()
+    pool = loop_local(Pool)
     if pool.socket_slots.locked() or _is_recorded():
         return None
     await pool.socket_slots.acquire()
@@ -90,15 +88,6 @@ def socket_failures(url: str, idle_timeout: float) -> Iterator[None]:
 def _is_recorded() -> bool:
     """Whether a recorder such as vcrpy is on. It stands in for every HTTP client, the standard library's included."""
     return http.client.HTTPConnection.__module__ != http.client.__name__
-
-
-async def _refuse_redirect(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """A middleware, because `ws_connect` has no `allow_redirects`."""
-    response = await send(request)
-    if 300 <= response.status < 400:
-        response.close()
-        raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
-    return response
 
 
 class Reply:
@@ -145,15 +134,16 @@ class Reply:
 class _Route:
     """The way that one request takes."""
 
-    pool: "_Pool"
+    pool: Pool
     address: Address
     proxy: Address | None
     idle_timeout: float
 
     async def send(self, method: str, headers: Mapping[str, str], body: bytes, resend: bool) -> aiohttp.ClientResponse:
+        seconds = _CONNECT_SECONDS + self.idle_timeout  # aiohttp does not time an upload
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS + self.idle_timeout):  # aiohttp does not time an upload
-                response = await self.pool.session(self._socks).request(
+            async with await self.pool.session(self._socks) as session, asyncio.timeout(seconds):
+                response = await session.request(
                     method,
                     URL(self.address.url, encoded=True),
                     headers=headers,
@@ -176,8 +166,8 @@ class _Route:
 
     async def upgrade(self, headers: Mapping[str, str]) -> Socket:
         try:
-            async with asyncio.timeout(self.idle_timeout):
-                connection = await self.pool.session(self._socks).ws_connect(
+            async with await self.pool.session(self._socks) as session, asyncio.timeout(self.idle_timeout):
+                connection = await session.ws_connect(
                     URL(self.address.url, encoded=True),
                     headers=headers,
                     proxy=self._http_proxy,
@@ -247,76 +237,3 @@ def _cut(host: str) -> ModelError:
 
 def _network_error(message: str) -> ModelError:
     return ModelError(message, code="network_error", retryable=True)
-
-
-class _Pool:
-    """One event loop's connections."""
-
-    def __init__(self) -> None:
-        open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        # Further requests wait their turn, which leaves descriptors for logins, sessions and tools.
-        self.slots = asyncio.Semaphore(open_files * 3 // 4 if open_files > 0 else 2**20)
-        self.socket_slots = asyncio.Semaphore(min(open_files // 8, _MAX_SOCKETS) if open_files > 0 else _MAX_SOCKETS)
-        self.answered: set[Address] = set()  # those to which a connection may be idle
-        self.draining: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
-        self.lifetime = self._until_shutdown()
-        self._sessions: dict[Address | None, aiohttp.ClientSession] = {}
-
-    def session(self, socks: Address | None) -> aiohttp.ClientSession:
-        if socks not in self._sessions:
-            self._sessions[socks] = aiohttp.ClientSession(
-                connector=_connector(socks),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                headers={"accept-encoding": "identity"},
-                max_field_size=2**16,
-                response_class=_Response,
-                middlewares=[_refuse_redirect],  # for handshakes
-            )
-            weakref.finalize(self, self._sessions[socks].detach)  # see `_NeverUnclosed`
-        return self._sessions[socks]
-
-    async def _until_shutdown(self) -> AsyncGenerator[None, None]:
-        """A loop closes its unfinished async generators as it shuts down, which is when to close the sockets."""
-        try:
-            yield
-        finally:
-            _pools.pop(asyncio.get_running_loop(), None)
-            for response in list(self.draining):
-                response.close()
-            for session in self._sessions.values():
-                await session.close()
-
-
-_pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
-
-
-async def _pool() -> _Pool:
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        for ended in [each for each in list(_pools) if each.is_closed()]:
-            _pools.pop(ended, None)
-        _pools[loop] = _Pool()
-        await anext(_pools[loop].lifetime)
-    return _pools[loop]
-
-
-class _NeverUnclosed:
-    def __del__(self, _warnings: object = None) -> None:
-        """A pool that outlives its loop is no leak to warn of. After a fork, its sockets are the parent's to close."""
-
-
-class _Connector(_NeverUnclosed, aiohttp.TCPConnector): ...
-
-
-class _Response(_NeverUnclosed, aiohttp.ClientResponse): ...
-
-
-def _connector(socks: Address | None) -> aiohttp.BaseConnector:
-    if socks is None:
-        return _Connector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, resolver=aiohttp.ThreadedResolver())
-    from aiohttp_socks import ProxyConnector
-
-    class SocksConnector(_NeverUnclosed, ProxyConnector): ...
-
-    url = socks.url.replace("socks5h:", "socks5:", 1)  # the proxy resolves names under either spelling
-    return SocksConnector.from_url(url, limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS)

@@ -17,6 +17,7 @@ from fabrica import Agent
 from fabrica.core.errors import ConfigurationError
 from fabrica.models import ChatGPTModel, CodexModel, ResponsesModel
 from fabrica.models.transports import websocket
+from fabrica.system.loops import loop_local
 from fabrica.testing import Fault, LoopbackChatGPT, Reply
 from tests.support import FABRICA, collect, wait_until
 from tests.support.clock import skip_ahead, through_silences
@@ -117,7 +118,7 @@ def test_a_batch_stays_on_post_even_with_tools(backend, cli):
 
 
 async def test_runs_beyond_the_limit_of_sockets_go_by_post(backend, monkeypatch):
-    monkeypatch.setattr("fabrica.system.http._MAX_SOCKETS", 2)
+    monkeypatch.setattr("fabrica.system.pool._MAX_SOCKETS", 2)
     all_started = asyncio.Barrier(4)
 
     async def meet() -> None:
@@ -143,7 +144,8 @@ async def test_pings_are_answered_while_a_tool_runs(backend):
 async def test_a_socket_that_closes_while_a_tool_runs_is_replaced(backend):
     async def hang_up() -> None:
         await relay.sockets[0].close()
-        await until(lambda: relay.codex_url not in repr(list(websocket._idle)))
+        idle = loop_local(websocket._Idle)
+        await until(lambda: not idle)
 
     backend.script(Reply.call("hang_up"), "done")
     async with relayed(backend) as relay:

@@ -1,6 +1,5 @@
 """A conversation's requests on one WebSocket, each with only its new items. Whatever goes wrong, POST takes over."""
 
-import asyncio
 import json
 import logging
 import time
@@ -21,6 +20,7 @@ from fabrica.models.transports import frames
 from fabrica.models.transports.base import Attempt, Transport
 from fabrica.models.transports.chain import Chain
 from fabrica.models.transports.post import Post
+from fabrica.system.loops import loop_local
 
 if TYPE_CHECKING:
     from fabrica.system.websocket import Socket
@@ -121,8 +121,8 @@ class WebSocket(Transport):
 
         headers = {"user-agent": BASE_HEADERS["user-agent"], **attempt.headers}
         headers |= self.account.socket_headers(attempt.request.conversation_id)
-        owner = (asyncio.get_running_loop(), self.url, *headers.items())  # so no other account or token gets it
-        for connection in _idle.get(owner, ()):
+        owner = (self.url, *headers.items())  # so no other account or token gets it
+        for connection in loop_local(_Idle).get(owner, ()):
             if connection.serves(attempt.request):
                 connection.leave_idle()
                 return connection
@@ -189,11 +189,13 @@ class _Connection:
     def become_idle(self, seconds: float) -> None:
         self.expires_at = min(time.time() + seconds, self.opened_at + _MAX_AGE_SECONDS)
         self.socket.close_after(self.expires_at - time.time())
-        _idle.setdefault(self.owner, []).append(self)
+        loop_local(_Idle).setdefault(self.owner, []).append(self)
 
     def leave_idle(self) -> None:
-        if others := [each for each in _idle.pop(self.owner, ()) if each is not self]:
-            _idle[self.owner] = others
+        idle = loop_local(_Idle)
+        if others := [each for each in idle.pop(self.owner, ()) if each is not self]:
+            idle[self.owner] = others
 
 
-_idle: dict[Hashable, list[_Connection]] = {}
+class _Idle(dict[Hashable, list[_Connection]]):
+    """The connections that await a next request, by owner."""
