@@ -16,6 +16,7 @@ from typing import IO, Any
 from fabrica.core.threads import in_thread, is_abandoned
 
 _POLL_SECONDS = 0.05
+_PIPE_BYTES = 2**16  # all that a pipe holds
 _DRAIN_SECONDS = 1.0  # a descendant that left the process group may hold the pipes open for ever
 _open_to_commands: set[str] = set()
 
@@ -148,20 +149,29 @@ def _pump(
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
         selector.register(process.stderr, selectors.EVENT_READ, stderr)
         while selector.get_map() or not exited:
-            if time.monotonic() >= deadline or is_abandoned():
-                return not exited and not is_abandoned()
-            if watch and not exited and not watch(process.pid):
+            if is_abandoned():
                 return False
+            is_late = time.monotonic() >= deadline
+            if is_late or (watch and not exited and not watch(process.pid)):
+                timed_out = is_late and process.poll() is None
+                _read(selector, wait=0)  # its last words are still in the pipes
+                return timed_out
             if not selector.get_map():
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_POLL_SECONDS)
-            else:
-                for key, _ in selector.select(_POLL_SECONDS):
-                    if not (chunk := os.read(key.fd, 2**16)):
-                        selector.unregister(key.fd)
-                    elif not key.data(chunk):
-                        return False
+            elif not _read(selector, wait=_POLL_SECONDS):
+                return False
             if not exited and process.poll() is not None:
                 exited, deadline = True, time.monotonic() + _DRAIN_SECONDS
                 kill_group(process.pid)
     return False
+
+
+def _read(selector: selectors.BaseSelector, *, wait: float) -> bool:
+    """Hand what each pipe holds to its reader. Return whether they want more."""
+    for key, _ in selector.select(wait):
+        if not (chunk := os.read(key.fd, _PIPE_BYTES)):
+            selector.unregister(key.fd)
+        elif not key.data(chunk):
+            return False
+    return True

@@ -1,6 +1,8 @@
 import asyncio
+import itertools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,11 +21,50 @@ def test_output_is_bounded_while_large_input_is_fed():
     assert (result.returncode, result.stdout, result.stdout_truncated, result.timed_out) == (0, b"x" * 10, True, False)
 
 
-@pytest.mark.parametrize(("ending", "timeout"), [("wait", 0.5), ("exit", None)])
-def test_no_descendant_is_left(ending, timeout):
-    result = run_process(["sh", "-c", f"sleep 60 & echo $!; {ending}"], timeout=timeout)
-    assert result.timed_out == bool(timeout)
+@pytest.fixture
+def clock(monkeypatch):
+    """The time that `run_process` sees, which passes only when the test moves `now`."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("fabrica.system.process.time", clock)
+    return clock
+
+
+@pytest.mark.parametrize("ending", ["wait", "exit"])
+def test_no_descendant_is_left(clock, ending):
+    def run_out_of_time(pid):
+        clock.now = 10 if Path("up").exists() else 0
+        return True
+
+    command = ["sh", "-c", f"sleep 60 & echo $!; touch up; {ending}"]
+    result = run_process(command, timeout=10, watch=run_out_of_time if ending == "wait" else None)
+    assert result.timed_out == (ending == "wait")
     wait_until(lambda: is_gone(result.stdout))
+
+
+def test_what_a_process_wrote_before_it_was_stopped_is_kept():
+    def stop(pid):
+        wait_until(Path("up").exists)
+        return False
+
+    result = run_process(["sh", "-c", "echo out; echo error >&2; touch up; sleep 60"], watch=stop)
+    assert (result.stdout, result.stderr, result.timed_out) == (b"out\n", b"error\n", False)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_reader_that_falls_behind_the_timeout_loses_nothing(clock, has_ended):
+    chunks = []
+
+    def fall_behind(chunk):
+        chunks.append(chunk)
+        Path("go").touch()
+        wait_until(lambda: is_gone(chunks[0]) if has_ended else Path("up").exists())
+        clock.monotonic = itertools.count(10, 10).__next__  # from now on, every step takes too long
+        return True
+
+    ending = "exit" if has_ended else "sleep 60"
+    script = f"echo $$; until [ -e go ]; do sleep 0.01; done; echo last; touch up; {ending}"
+    result = run_process(["sh", "-c", script], timeout=10, on_stdout=fall_behind)
+    assert (chunks[1:], result.timed_out) == ([b"last\n"], not has_ended)
 
 
 async def test_cancelling_kills_the_process():
