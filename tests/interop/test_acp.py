@@ -6,7 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import acp
@@ -235,12 +235,19 @@ def test_acpx_denies_edits_cancels_and_loads(backend):
     environment = {**os.environ, "PATH": f"{programs}:{os.environ['PATH']}"}
 
     def acpx(*words):
-        command = [programs / "acpx", "--agent", COMMAND, "--ttl", "1", *words]
+        command = [programs / "acpx", "--agent", COMMAND, "--ttl", "60", *words]
         return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
 
-    def is_served():
-        mine = (each.info for each in psutil.process_iter(["cmdline", "cwd"]) if each.info["cwd"] == os.getcwd())
-        return any((each["cmdline"] or [])[-1:] in (["acp"], ["__queue-owner"]) for each in mine)
+    def running(last_word):
+        mine = [each for each in psutil.process_iter(["cmdline", "cwd"]) if each.info["cwd"] == os.getcwd()]
+        return [each for each in mine if (each.info["cmdline"] or [])[-1:] == [last_word]]
+
+    def end_the_helper():
+        """It keeps the agent open between prompts. With a short `--ttl`, it could end before a prompt reached it."""
+        for helper in running("__queue-owner"):
+            with suppress(psutil.NoSuchProcess):
+                helper.terminate()
+        wait_until(lambda: not running("__queue-owner") and not running("acp"), 60)
 
     def output(*words):
         return acpx(*words).communicate(timeout=90)[0]
@@ -251,15 +258,15 @@ def test_acpx_denies_edits_cancels_and_loads(backend):
     assert "Left alone." in output("--deny-all", "exec", "Edit") and Path("a.py").read_text() == "keep\nold\n"
     output("sessions", "new")
     assert "Changed." in output("--approve-all", "Edit") and Path("a.py").read_text() == "keep\nnew\n"
-    wait_until(lambda: not is_served(), 60)  # acpx refuses a prompt while its idle helper is shutting down
     turn = acpx("--approve-all", "Sleep")
     wait_until(is_sleeping, 60)
     output("cancel")
     assert "cancelled" in turn.communicate(timeout=60)[0]
 
-    wait_until(lambda: not is_served() and not is_sleeping(), 60)  # so that the next prompt has to load the session
+    wait_until(lambda: not is_sleeping(), 60)
+    end_the_helper()  # so that the next prompt has to load the session
     assert "Welcome back." in output("Hello again") and b"Changed." in backend.requests[-1].body
-    wait_until(lambda: not is_served(), 60)
+    end_the_helper()
 
 
 @pytest.mark.parametrize("page", ["docs/guides/editors.md", "docs/recipes.md"])
