@@ -77,9 +77,10 @@ def test_tracing(backend, collector):  # noqa: F811
     assert "invoke_agent greeter" in str(collector)
 
 
-def test_the_pytest_plugin():
+def test_the_pytest_plugin(tmp_path):
     Path("test_it.py").write_text(code_blocks(LATEST.page("packages/pytest-fabrica/README.md"))[0])
     plugin = Path(__file__).parents[3] / "packages/pytest-fabrica/src"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_fabrica.plugin", "test_it.py"]
+    command.append(f"--basetemp={tmp_path}")  # or it deletes the large folders of earlier test runs as it exits
     variables = {**os.environ, "PYTHONPATH": str(plugin), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     assert "3 passed" in subprocess.run(command, env=variables, capture_output=True, text=True, check=False).stdout
