@@ -133,11 +133,13 @@ async def test_the_temporal_examples_run(project):
     names = names_for("fabrica.batch", "", project)
     with temporal_server(program("temporal")) as address:
         serve, submit = (ON_TEMPORAL[name].replace("localhost:7233", address) for name in ("serve_batches", "Temporal"))
-        workers = asyncio.gather(start(serve, names), serve_batches(Agent(), Temporal(address)))
+        serving = (start(serve, names), serve_batches(Agent(), Temporal(address)))
+        workers = asyncio.gather(*serving, return_exceptions=True)  # so that a cancel waits for both
         await start(submit, names)
         brief = await run_batch(Temporal(address, task_queue="brief"), ["Hello"], "brief.jsonl")
         workers.cancel()
         await asyncio.gather(workers, return_exceptions=True)
+        assert asyncio.all_tasks() == {asyncio.current_task()}  # one that outlives its server warns in later tests
     assert (names["report"].succeeded, brief.succeeded) == (2, 1)
     assert project.requests[-1].instructions == "Answer briefly."
 
