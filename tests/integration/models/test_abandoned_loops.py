@@ -1,4 +1,4 @@
-"""Programs that end an event loop without shutting it down, while a connection is still open on it."""
+"""The ways in which programs end an event loop while a connection is still open on it."""
 
 import subprocess
 import sys
@@ -54,3 +54,10 @@ def test_a_loop_that_is_kept_keeps_its_socket_between_calls(backend):
     backend.script(then="ok")
     assert printed("loop = FinalizedLast(); ask(loop); open_files(); print(ask(loop))") == "ok\n"
     assert backend.connections == 1
+
+
+def test_a_loop_that_is_shut_down_closes_its_connections_without_the_collector(backend):
+    backend.script(then="ok")
+    run = "assert asyncio.run(fabrica.Agent().run('hi')).succeeded"
+    source = f"{run}; before = open_files(); gc.disable(); {run}; print(len(os.listdir('/dev/fd')) - before)"
+    assert printed(source) == "0\n"
